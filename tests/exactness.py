@@ -8,11 +8,11 @@ import samples
 import torch
 import torch.distributed as dist
 
-from hoplight.data import full, locality
+from hoplight.data import full
 from hoplight.data.cache import cached
 from hoplight.datasets.pyg import PyGDataModule
-from hoplight.distributed import ranks
-from hoplight.ops import backend
+from hoplight.engine import locality, ranks
+from hoplight.engine.ops import backend
 from hoplight.presets import catalogue, find, read_yaml
 from hoplight.tasks import Task
 
@@ -39,7 +39,7 @@ def step(task, data):
     (batch,) = data.loader(data.split["train"], train=True, model=task)
     task.objective.loss(task(batch), batch.y).backward()
     gradient = torch.cat([weight.grad.flatten() for weight in task.parameters()])
-    return task.outputs(data, torch.arange(90))[1], ranks.total(gradient)
+    return task.outputs(data, torch.arange(90))[1], ranks.sum_over_ranks(gradient)
 
 
 def main():

@@ -17,13 +17,14 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.utils import coalesce, to_undirected
 
 import hoplight
-from hoplight.data import Columns, assemble, locality
+from hoplight.data import Columns, assemble
 from hoplight.data.splits import split
 from hoplight.datasets.arxiv import ArxivDataModule
 from hoplight.datasets.mutag import MUTAGDataModule
 from hoplight.datasets.npz import NpzDataModule
 from hoplight.datasets.pyg import PyGDataModule
 from hoplight.datasets.tu import TUDataModule
+from hoplight.engine import locality
 from hoplight.graph import Graph
 from hoplight.messages import UserError
 
@@ -208,7 +209,7 @@ def test_the_local_order_brings_communities_together(monkeypatch):
     monkeypatch.setattr(locality, "CACHED", 0)
     source = torch.arange(2000).repeat(8)
     target = (source + 20 * torch.randint(100, source.shape)) % 2000  # node i is in community i % 20
-    order = locality.local_order(Graph.from_edges(to_undirected(torch.stack([source, target])), 2000).pattern)
+    order = locality.local_order(Graph.from_edges(to_undirected(torch.stack([source, target])), 2000).sparsity)
     assert sorted(order.tolist()) == list(range(2000))
     assert (order % 20).diff().count_nonzero() < 400  # 1,999 before
 

@@ -9,13 +9,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data
 
+from hoplight.engine.ops import backend, memory
+from hoplight.engine.ops.sparse import Csr
 from hoplight.graph import Graph
 from hoplight.messages import UserError
 from hoplight.models import GATLayer, GCNLayer, GINLayer, Network, SAGELayer
 from hoplight.models.build import import_layer
 from hoplight.models.check import check_layer
-from hoplight.ops import backend, memory
-from hoplight.ops.sparse import Csr
 from hoplight.presets import catalogue, find, read_yaml
 
 NODES = 12
@@ -120,7 +120,7 @@ def test_every_fast_path_is_the_definition(layer, form, monkeypatch):
     if form == "large":  # Numba, slabs and recycled memory
         monkeypatch.setattr(backend, "LARGE", 0)
         monkeypatch.setattr(memory, "SMALLEST", 1)
-        monkeypatch.setattr("hoplight.ops.cpu.products.SLAB", 100)
+        monkeypatch.setattr("hoplight.engine.ops.cpu.products.SLAB", 100)
     graph.constant = x if form in ("constant", "sparse") else None
     graph.sparse_constant = Csr.from_dense(x) if form == "sparse" else None
     for _ in range(2):
@@ -137,7 +137,7 @@ def test_no_tensor_is_edges_by_features(layer, monkeypatch):
             self.size = max(self.size, out.numel() if isinstance(out, torch.Tensor) else 0)
             return out
 
-    monkeypatch.setattr("hoplight.ops.attention.CHUNK", 4096)
+    monkeypatch.setattr("hoplight.engine.ops.attention.CHUNK", 4096)
     network, graph = Network(layer, 32, [32], 32, heads=2), Graph.from_edges(torch.randint(50, (2, 2000)), 50)
     with Largest() as largest:
         network(torch.randn(50, 32), graph).sum().backward()

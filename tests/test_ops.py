@@ -9,13 +9,13 @@ import torch.nn.functional as F
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hoplight.ops import backend
-from hoplight.ops.activation import activate
-from hoplight.ops.attention import attend
-from hoplight.ops.cpu.loops import parallel
-from hoplight.ops.dropout import draw_mask, dropout
-from hoplight.ops.sparse import Csr, Pattern, csr_product, spmm
-from hoplight.ops.unit import unit_rows_
+from hoplight.engine.ops import backend
+from hoplight.engine.ops.activation import activate
+from hoplight.engine.ops.attention import attend
+from hoplight.engine.ops.cpu.loops import parallel
+from hoplight.engine.ops.dropout import draw_mask, dropout
+from hoplight.engine.ops.sparse import Csr, Sparsity, csr_product, spmm
+from hoplight.engine.ops.unit import unit_rows_
 
 GPU = torch.cuda.is_available()
 
@@ -31,7 +31,7 @@ def device(request, monkeypatch):
 
 def pattern_of(sizes, columns, device):
     row = torch.repeat_interleave(torch.tensor(sizes))
-    return Pattern.of(row, torch.randint(columns, row.shape), len(sizes), columns)[0].to(device)
+    return Sparsity.of(row, torch.randint(columns, row.shape), len(sizes), columns)[0].to(device)
 
 
 def leaf(*shape, device="cpu"):
@@ -46,11 +46,11 @@ def assert_same(ours, expected, inputs):
 
 
 def check_product(sizes, columns, width, device):
-    pattern, x = pattern_of(sizes, columns, device), leaf(columns, width, device=device)
+    sparsity, x = pattern_of(sizes, columns, device), leaf(columns, width, device=device)
     values = torch.randn(sum(sizes), dtype=torch.float64, device=device)
-    dense = x.new_zeros(len(sizes), columns).index_put_((pattern.row(), pattern.col), values, accumulate=True)
-    assert_same(Csr(pattern, values) @ x, dense @ x, [x])
-    torch.testing.assert_close(csr_product(pattern, values, x.detach()), dense @ x.detach())
+    dense = x.new_zeros(len(sizes), columns).index_put_((sparsity.row(), sparsity.col), values, accumulate=True)
+    assert_same(Csr(sparsity, values) @ x, dense @ x, [x])
+    torch.testing.assert_close(csr_product(sparsity, values, x.detach()), dense @ x.detach())
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=8)
@@ -64,8 +64,8 @@ def test_product_with_a_hub(device):
 
 
 def test_half_precision_sums_do_not_overflow(device):
-    pattern = pattern_of([13_000], 4, device)
-    out = spmm(pattern, torch.ones(13_000, device=device), torch.full((4, 2), 8.0, dtype=torch.half, device=device))
+    sparsity = pattern_of([13_000], 4, device)
+    out = spmm(sparsity, torch.ones(13_000, device=device), torch.full((4, 2), 8.0, dtype=torch.half, device=device))
     assert out.tolist() == [[104_000, 104_000]]
 
 
@@ -75,36 +75,36 @@ def test_offsets_past_two_to_the_31(device, tmp_path):
         file.truncate(rows * width * 4)  # a hole: only the page that is written takes space
     x = torch.from_file(str(tmp_path / "sparse"), shared=True, size=rows * width).view(rows, width).to(device)
     x[-1] = torch.arange(width)
-    pattern = Pattern(torch.tensor([0, 1]), torch.tensor([rows - 1]), rows).to(device)
-    assert spmm(pattern, x.new_full((1,), 2), x)[0].tolist() == list(range(0, 2 * width, 2))
+    sparsity = Sparsity(torch.tensor([0, 1]), torch.tensor([rows - 1]), rows).to(device)
+    assert spmm(sparsity, x.new_full((1,), 2), x)[0].tolist() == list(range(0, 2 * width, 2))
     score = x.new_zeros(rows, 1)
-    assert attend(pattern, x, score, score[:1], 0.2, 0)[0].tolist() == list(range(width))
+    assert attend(sparsity, x, score, score[:1], 0.2, 0)[0].tolist() == list(range(width))
 
 
 @pytest.mark.parametrize(
     ("sizes", "heads", "width", "p"), [([3, 0, 1, 5], 3, 5, 0), ([2, 4, 0], 2, 67, 0.5), ([13_000, 1], 1, 3, 0.3)]
 )
 def test_attention(device, sizes, heads, width, p):
-    pattern = pattern_of(sizes, 300 if max(sizes) > 9 else 9, device)
-    shapes = (pattern.num_cols, heads, width), (pattern.num_cols, heads), (len(sizes), heads)
+    sparsity = pattern_of(sizes, 300 if max(sizes) > 9 else 9, device)
+    shapes = (sparsity.num_cols, heads, width), (sparsity.num_cols, heads), (len(sizes), heads)
     x, source, target = inputs = [leaf(*shape, device=device) for shape in shapes]
     torch.manual_seed(1)
     mask = dropout(x.new_ones(sum(sizes), heads), p)
     rows = []
-    for i, (col, kept) in enumerate(zip(pattern.col.split(sizes), mask.split(sizes), strict=True)):
+    for i, (col, kept) in enumerate(zip(sparsity.col.split(sizes), mask.split(sizes), strict=True)):
         alpha = F.leaky_relu(source[col] + target[i], 0.2).softmax(0) * kept
         rows.append((alpha[:, :, None] * x[col]).sum(0))
     torch.manual_seed(1)
-    assert_same(attend(pattern, x.flatten(1), source, target, 0.2, p), torch.stack(rows).flatten(1), inputs)
+    assert_same(attend(sparsity, x.flatten(1), source, target, 0.2, p), torch.stack(rows).flatten(1), inputs)
 
 
 @pytest.mark.parametrize("threads", [2, 5])
 def test_attention_is_the_same_on_any_number_of_threads(threads):
-    pattern, results = pattern_of([0, 3000, 2, 0, 1, 0], 50, "cpu"), []
+    sparsity, results = pattern_of([0, 3000, 2, 0, 1, 0], 50, "cpu"), []
     inputs = leaf(50, 6), leaf(50, 2), leaf(6, 2)
     for count in threads, 1:  # ends as the other tests run
         torch.set_num_threads(count)
-        out = attend(pattern, *inputs, 0.2, 0)
+        out = attend(sparsity, *inputs, 0.2, 0)
         results.append([out, *torch.autograd.grad(out.square().sum(), inputs)])
     torch.testing.assert_close(*results, rtol=0, atol=0)
 

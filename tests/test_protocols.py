@@ -17,7 +17,7 @@ import hoplight
 from hoplight.datasets.npz import NpzDataModule
 from hoplight.messages import UserError
 from hoplight.presets import to_args
-from hoplight.workflows import export
+from hoplight.workflows import formats
 from hoplight.workflows.evaluate import evaluate
 from hoplight.workflows.report import paired
 from hoplight.workflows.tune import Study, tune
@@ -97,8 +97,8 @@ def test_paired_intervals():
 
 
 def test_names_stay_text_in_latex_and_markdown():
-    assert r"a\_b \& 5\% \textbackslash{}input\{x\}" in export.latex([["name"], [r"a_b & 5% \input{x}"]], "")
-    assert r"a\|b" in export.markdown([["name"], ["a|b"]])
+    assert r"a\_b \& 5\% \textbackslash{}input\{x\}" in formats.latex([["name"], [r"a_b & 5% \input{x}"]], "")
+    assert r"a\|b" in formats.markdown([["name"], ["a|b"]])
 
 
 def test_a_search_never_sees_the_test_labels_and_resumes():

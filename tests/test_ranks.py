@@ -14,7 +14,7 @@ import torch
 from conftest import ROOT
 
 import hoplight
-from hoplight.distributed.partition import NODE_COST, partition
+from hoplight.engine.partition import NODE_COST, partition
 from hoplight.graph import Graph
 
 EXACT = ["--model.dropout=0", "--trainer.precision=64", "--trainer.accelerator=cpu"]
@@ -46,8 +46,8 @@ def test_partitions_are_exact(world):
 
 def test_parts_have_equal_work():
     dense, ring = torch.randint(200, (2, 20_000)), torch.stack([torch.arange(1999), torch.arange(1, 2000)])
-    pattern = Graph.from_edges(torch.cat([dense, ring], dim=1), 2000).pattern
-    work = partition(pattern, 2).bincount((pattern.ptr.diff() + NODE_COST).float())
+    sparsity = Graph.from_edges(torch.cat([dense, ring], dim=1), 2000).sparsity
+    work = partition(sparsity, 2).bincount((sparsity.ptr.diff() + NODE_COST).float())
     assert work.max() / work.sum() < 0.53
 
 

@@ -17,7 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import hoplight
 from hoplight import cli
 from hoplight.messages import UserError
-from hoplight.training.folder import claim
+from hoplight.training.run_folder import claim
 
 
 def assert_same_run(a, b):

@@ -18,7 +18,7 @@ from hoplight.data.columns import feature_names
 from hoplight.datasets.smiles import SmilesDataModule
 from hoplight.datasets.table import TableDataModule
 from hoplight.messages import UserError
-from hoplight.workflows.export import write_table
+from hoplight.workflows.formats import write_table
 
 
 def text(table, separator=","):
@@ -149,7 +149,7 @@ def test_options_that_settle_faults(monkeypatch):
     files = samples.tables(edges=[*EDGES(), ["n9", "new"]])
     assert len(TableDataModule(**files, unknown_ids="add").x) == 61
     assert len(TableDataModule(**files, unknown_ids="drop").x) == 60
-    monkeypatch.setattr("hoplight.tables.roles.MAX_CATEGORIES", 1)
+    monkeypatch.setattr("hoplight.datasets.tables.roles.MAX_CATEGORIES", 1)
     with pytest.raises(UserError, match="'kind' has 2 categories.*--data.ignore"):
         content(TableDataModule(**samples.tables()))
     assert TableDataModule(**samples.tables(), ignore="KIND").x.shape == (60, 1)

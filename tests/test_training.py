@@ -20,9 +20,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import hoplight
 from hoplight.datasets.mutag import MUTAGDataModule
-from hoplight.folders import new_folder
+from hoplight.engine.ops.dropout import dropout
 from hoplight.messages import UserError
-from hoplight.ops.dropout import dropout
+from hoplight.paths import new_folder
 from hoplight.presets import catalogue
 from hoplight.tasks import Task
 from hoplight.tasks.objectives import OBJECTIVES
@@ -185,7 +185,7 @@ def test_renumbering_the_nodes_changes_no_result(model, monkeypatch):
     flags = ["--data=npz", "--data.path=graph.npz", "--data.directed=true", f"--model={model}", "--model.dropout=0"]
     results = []
     for name, cached in ("plain", 60), ("renumbered", 0):
-        monkeypatch.setattr("hoplight.data.locality.CACHED", cached)
+        monkeypatch.setattr("hoplight.engine.locality.CACHED", cached)
         metrics = train(*flags, "--trainer.precision=64", "--trainer.logger=false", out=name)["metrics"]
         results.append([metrics["test/loss"], *hoplight.predict(name)["p_1"]])
     assert results[1] == pytest.approx(results[0], abs=1e-6)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hoplight.folders import new_folder, read_result
 from hoplight.messages import UserError
+from hoplight.paths import new_folder, read_result
 from hoplight.presets import parse_flags, read_yaml, to_args
 from hoplight.process import child_environment, fast_import, release_memory, speaking
 

@@ -11,11 +11,11 @@ from pytorch_lightning import Callback, Trainer
 from hoplight.config import Cli
 from hoplight.data import GraphDataModule
 from hoplight.data.columns import width
+from hoplight.engine.ops import backend, memory
 from hoplight.files import write_text
-from hoplight.folders import new_folder
 from hoplight.messages import log
 from hoplight.models.check import check_layer
-from hoplight.ops import backend, memory
+from hoplight.paths import new_folder
 from hoplight.process import speaking
 from hoplight.tasks import Task
 from hoplight.tasks.checks import check_memory, check_mode
@@ -25,7 +25,7 @@ from hoplight.training.board import report
 from hoplight.training.callbacks import Keeper, Resumable
 from hoplight.training.checkpoint import load_weights, read_checkpoint
 from hoplight.training.code import layer_hash
-from hoplight.training.folder import LAST, claim, progress, write_config
+from hoplight.training.run_folder import LAST, claim, progress, write_config
 from hoplight.training.trainer import build_trainer
 
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from hoplight.data.columns import Columns
-from hoplight.graph import Graph
+from hoplight.engine.graph import Graph
+from hoplight.engine.ops.sparse import Sparsity, offsets
 from hoplight.messages import UserError
-from hoplight.ops.sparse import Pattern, offsets
 
 Kind = Literal["classes", "labels", "values"]
 MAX_DEGREE = 32  # degree features tell degrees apart up to here
@@ -42,7 +42,7 @@ class Dataset:
     digest: str = ""
 
     def graph(self) -> Graph:
-        return Graph(Pattern(self.ptr, self.col, len(self.ptr) - 1), dict(self.entries), symmetric=not self.directed)
+        return Graph(Sparsity(self.ptr, self.col, len(self.ptr) - 1), dict(self.entries), symmetric=not self.directed)
 
     def known(self) -> Tensor:
         """How many targets each item has."""
@@ -96,9 +96,9 @@ def assemble(
             notes.append(f"{empty:,} graphs have no nodes. They are kept, and pool to zeros.")
     if ids is not None:
         rest["ids"] = torch.frombuffer(bytearray(json.dumps(ids).encode()), dtype=torch.uint8)
-    pattern = graph.pattern
+    sparsity = graph.sparsity
     return Dataset(
-        pattern.ptr, pattern.col, graph.entries, directed, nodes, y, kind, classes, edges, notes=notes, **rest
+        sparsity.ptr, sparsity.col, graph.entries, directed, nodes, y, kind, classes, edges, notes=notes, **rest
     )
 
 

@@ -8,28 +8,28 @@ from torch import Tensor
 
 from hoplight.data.cache import cached, digest
 from hoplight.data.loaders import Batch, Placed
-from hoplight.data.locality import local_order, renumbered
-from hoplight.distributed import ranks
-from hoplight.distributed.part import Part
-from hoplight.distributed.partition import partition
-from hoplight.graph import Graph
-from hoplight.ops.sparse import Csr
+from hoplight.engine import ranks
+from hoplight.engine.graph import Graph
+from hoplight.engine.locality import local_order, renumbered
+from hoplight.engine.ops.sparse import Csr
+from hoplight.engine.part import Part
+from hoplight.engine.partition import partition
 
 
 def own_part(whole: Graph, data_hash: str, device: torch.device) -> tuple[Graph, Tensor]:
     """This rank's graph, and the node in each of its rows."""
-    order, world = local_order(whole.pattern), ranks.position()[1]
+    order, world = local_order(whole.sparsity), ranks.position()[1]
     if world == 1:
         return renumbered(whole, order).to(device), order
     key = digest([data_hash, world, Path(inspect.getfile(partition))])
-    owner = ranks.from_first(lambda: cached("partition", key, lambda: partition(whole.pattern, world)))
+    owner = ranks.from_first(lambda: cached("partition", key, lambda: partition(whole.sparsity, world)))
     part = Part(whole, owner, order, device)
     return part, part.own
 
 
 def mark_constant(graph: Graph, x: Tensor, all_nodes: int) -> None:
     graph.constant = x
-    if x.size(1) > 128 and ranks.total(x.count_nonzero()) < 0.1 * all_nodes * x.size(1):  # bags of words
+    if x.size(1) > 128 and ranks.sum_over_ranks(x.count_nonzero()) < 0.1 * all_nodes * x.size(1):  # bags of words
         graph.sparse_constant = Csr.from_dense(x)
 
 

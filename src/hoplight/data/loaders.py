@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from hoplight.data.dataset import Dataset
-from hoplight.distributed import ranks
-from hoplight.graph import Graph
-from hoplight.ops.sparse import Pattern, spans
-from hoplight.subgraph import Subgraph
+from hoplight.engine import ranks
+from hoplight.engine.graph import Graph
+from hoplight.engine.ops.sparse import Sparsity, select_rows
+from hoplight.engine.subgraph import Subgraph
 
 GATHER = 2**20  # feature values gathered at once
 
@@ -91,11 +91,11 @@ class GraphLoader(Loader):
         data, whole = self.data, self.data.graph
         assert data.dataset.graph_ptr is not None
         items = torch.from_numpy(np.concatenate([items for items, _ in steps]))
-        node_ptr, batch, nodes = spans(data.dataset.graph_ptr, items)
+        node_ptr, batch, nodes = select_rows(data.dataset.graph_ptr, items)
         items, batch, nodes = items.to(data.device), batch.to(data.device), nodes.to(data.device)
-        ptr, row, entries = spans(whole.pattern.ptr, nodes)
+        ptr, row, entries = select_rows(whole.sparsity.ptr, nodes)
         moved = torch.arange(len(nodes), device=data.device).sub_(nodes)
-        col = whole.pattern.col.index_select(0, entries).add_(moved.index_select(0, row))
+        col = whole.sparsity.col.index_select(0, entries).add_(moved.index_select(0, row))
         x, y = data.x.index_select(0, nodes), data.y.index_select(0, items)
 
         item_cuts = np.cumsum([0, *(len(items) for items, _ in steps)])
@@ -103,7 +103,7 @@ class GraphLoader(Loader):
         cuts = pairwise(zip(item_cuts.tolist(), node_cuts.tolist(), ptr[node_cuts].tolist(), strict=True))
         for ((i, n, e), (j, m, f)), (_, total) in zip(cuts, steps, strict=True):  # items, nodes, entries: from, to
             graph = Subgraph(
-                whole, Pattern(ptr[n : m + 1] - e, col[e:f] - n, m - n), entries[e:f], None, whole.symmetric
+                whole, Sparsity(ptr[n : m + 1] - e, col[e:f] - n, m - n), entries[e:f], None, whole.symmetric
             )
             graph.total = ranks.total_if_shared()
             yield Batch(x[n:m], graph, items[i:j], y[i:j], total, batch=batch[n:m] - i)

@@ -18,8 +18,8 @@ from hoplight.data.parsed import cache_key, parsed
 from hoplight.data.sampling import NeighbourLoader, layerwise_batch
 from hoplight.data.spec import Spec, fit_spec
 from hoplight.data.splits import split
-from hoplight.distributed import ranks
-from hoplight.graph import Graph
+from hoplight.engine import ranks
+from hoplight.engine.graph import Graph
 from hoplight.messages import UserError
 
 

@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).parent.parent
 def cache_key(read: Callable[..., Dataset], files: list[Path], options: Any) -> str:
     if not files:
         return ""
-    code = [*PACKAGE.glob("data*/*.py"), *PACKAGE.glob("tables/*.py"), PACKAGE / "graph.py"]
+    code = [*PACKAGE.glob("data*/**/*.py"), PACKAGE / "engine/graph.py"]
     code = sorted(filter(Path.is_file, [*code, Path(inspect.getfile(read))]))  # a notebook's cell is no file
     content = [
         [(str(p.relative_to(f)), digest([p])) for p in sorted(f.rglob("*")) or [f] if p.is_file()] for f in files

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from hoplight.data.loaders import Batch, Loader, Placed
-from hoplight.distributed import ranks
-from hoplight.graph import Graph
-from hoplight.ops.sparse import Pattern, offsets, spans
-from hoplight.subgraph import Subgraph
+from hoplight.engine import ranks
+from hoplight.engine.graph import Graph
+from hoplight.engine.ops.sparse import Sparsity, offsets, select_rows
+from hoplight.engine.subgraph import Subgraph
 
 CHUNK = 2**18  # entries to one step of layer-by-layer evaluation
 
@@ -32,16 +32,16 @@ class Sampler:
 
     def __init__(self, whole: Graph) -> None:
         self.whole = whole
-        self.local = torch.empty_like(whole.pattern.ptr)  # scratch: each node's number in the current hop
+        self.local = torch.empty_like(whole.sparsity.ptr)  # scratch: each node's number in the current hop
 
     def hop(self, targets: Tensor, fanout: int = -1) -> tuple[Subgraph, Tensor]:
         """Up to `fanout` neighbours of each target (-1: all), and the hop's sources, targets first."""
-        pattern, boost = self.whole.pattern, None
+        sparsity, boost = self.whole.sparsity, None
         if fanout < 0:
-            ptr, _, entries = spans(pattern.ptr, targets)
+            ptr, _, entries = select_rows(sparsity.ptr, targets)
         else:
-            starts = pattern.ptr[targets]
-            degree = pattern.ptr[targets + 1] - starts - 1  # the self-loop's slot is always kept
+            starts = sparsity.ptr[targets]
+            degree = sparsity.ptr[targets + 1] - starts - 1  # the self-loop's slot is always kept
             counts = degree.clamp(max=fanout) + 1
             ptr, row = offsets(counts), torch.repeat_interleave(counts)
             entries = (starts - ptr[:-1]).index_select(0, row).add_(torch.arange(len(row), device=row.device))
@@ -50,10 +50,10 @@ class Sampler:
                 slots = (ptr[over] + 1 + torch.arange(fanout, device=row.device)[:, None]).flatten()
                 entries.index_copy_(0, slots, (starts[over] + 1 + choose(degree[over], fanout)).flatten())
                 boost.index_copy_(0, slots, (degree[over].double() / fanout).repeat(fanout))
-        col = pattern.col.index_select(0, entries)
+        col = sparsity.col.index_select(0, entries)
         sources = self.number(targets, col)
         return Subgraph(
-            self.whole, Pattern(ptr, self.local.index_select(0, col), len(sources)), entries, boost
+            self.whole, Sparsity(ptr, self.local.index_select(0, col), len(sources)), entries, boost
         ), sources
 
     def number(self, targets: Tensor, col: Tensor) -> Tensor:
@@ -96,18 +96,18 @@ class Layerwise:
         self.data, self.items, self.hops = data, items, Sampler(data.graph)
 
     def run(self, layer: Callable[[int, Tensor, Graph], Tensor], x: Tensor, depth: int) -> Tensor:
-        pattern, needed = self.data.graph.pattern, [self.items.unique()]
+        sparsity, needed = self.data.graph.sparsity, [self.items.unique()]
         for _ in range(depth - 1):  # each layer computes only the rows that the next one reads
-            reached = torch.zeros(pattern.num_rows, dtype=torch.bool, device=self.data.device)
+            reached = torch.zeros(sparsity.num_rows, dtype=torch.bool, device=self.data.device)
             for chunk in self.chunks(needed[-1]):
-                reached[pattern.col[spans(pattern.ptr, chunk)[2]]] = True
+                reached[sparsity.col[select_rows(sparsity.ptr, chunk)[2]]] = True
             needed.append(reached.nonzero()[:, 0])
         for index, nodes in zip(range(depth), reversed(needed), strict=False):
             out = None
             for chunk in self.chunks(nodes):
                 graph, sources = self.hops.hop(chunk)
                 rows = layer(index, x.index_select(0, sources.cpu()).to(self.data.device, self.data.dtype), graph).cpu()
-                out = rows.new_empty(pattern.num_rows, rows.size(1)) if out is None else out
+                out = rows.new_empty(sparsity.num_rows, rows.size(1)) if out is None else out
                 out.index_copy_(0, chunk.cpu(), rows)
             assert out is not None
             x = out
@@ -116,7 +116,7 @@ class Layerwise:
     def chunks(self, nodes: Tensor) -> tuple[Tensor, ...]:
         if not len(nodes):
             return (nodes,)
-        ptr = self.data.graph.pattern.ptr
+        ptr = self.data.graph.sparsity.ptr
         step = (ptr[nodes + 1] - ptr[nodes]).cumsum(0) // CHUNK
         return nodes.split(step.unique_consecutive(return_counts=True)[1].tolist())
 

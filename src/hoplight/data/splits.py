@@ -17,11 +17,11 @@ def split(dataset: Dataset, folds: int, fold: int, seed: int) -> dict[str, Tenso
     if not 0 <= fold < count:
         raise UserError(f"--data.fold is {fold}, but this data has {count} split(s). Give 0 to {count - 1}.")
     if dataset.splits is None:
-        stage = 2 * (deal(dataset, labelled, folds, [seed]) == fold)
+        stage = 2 * (assign_folds(dataset, labelled, folds, [seed]) == fold)
     else:
         stage = dataset.splits[fold].long()
     if not (labelled & (stage == 1)).any():
-        inner = deal(dataset, labelled & (stage == 0), max(5, folds - 1), [seed, 1 + fold])
+        inner = assign_folds(dataset, labelled & (stage == 0), max(5, folds - 1), [seed, 1 + fold])
         stage = stage.masked_fill(inner == 0, 1)
     parts = {name: (labelled & (stage == code)).nonzero()[:, 0] for code, name in enumerate(STAGES)}
     for name, items in parts.items():
@@ -33,7 +33,7 @@ def split(dataset: Dataset, folds: int, fold: int, seed: int) -> dict[str, Tenso
     return parts
 
 
-def deal(dataset: Dataset, chosen: Tensor, folds: int, seed: list[int]) -> Tensor:
+def assign_folds(dataset: Dataset, chosen: Tensor, folds: int, seed: list[int]) -> Tensor:
     """A fold number for each chosen item, -1 for the others. Stratified, also if a class has one member."""
     rng, number = np.random.default_rng(seed), torch.full(chosen.shape, -1)
     items = chosen.nonzero()[:, 0]

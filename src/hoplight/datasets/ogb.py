@@ -10,7 +10,7 @@ from hoplight.data.sources import Archive
 from hoplight.data.splits import given_split
 from hoplight.data.targets import from_numbers
 from hoplight.datasets.file import FileDataModule
-from hoplight.ops.sparse import offsets
+from hoplight.engine.ops.sparse import offsets
 
 
 class OGBDataModule(FileDataModule):

@@ -10,11 +10,11 @@ from hoplight.data import Columns, Dataset, GraphDataModule, assemble
 from hoplight.data.sources import existing
 from hoplight.data.targets import TaskName
 from hoplight.datasets.molecules import ATOM, BOND, featurise, value_names
+from hoplight.datasets.tables import roles
+from hoplight.datasets.tables.read import read_table
+from hoplight.datasets.tables.table import Column, Table, names_in, positions, sorted_order
+from hoplight.engine.ops.sparse import offsets
 from hoplight.messages import UserError
-from hoplight.ops.sparse import offsets
-from hoplight.tables import roles
-from hoplight.tables.read import read_table
-from hoplight.tables.table import Column, Table, names_in, positions, sorted_order
 
 SMILES = ("smiles", "canonical_smiles", "isomeric_smiles", "smi", "mol")
 IDS = ("id", "mol_id", "molecule_id", "compound_id", "cid", "name")

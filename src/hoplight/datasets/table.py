@@ -13,10 +13,10 @@ from torch import Tensor
 from hoplight.data import Columns, Dataset, GraphDataModule, assemble
 from hoplight.data.sources import existing
 from hoplight.data.targets import TaskName
+from hoplight.datasets.tables import leaks, links, roles
+from hoplight.datasets.tables.read import read_table
+from hoplight.datasets.tables.table import MISSING, Column, Table, names_in, positions, sorted_order
 from hoplight.messages import UserError
-from hoplight.tables import leaks, links, roles
-from hoplight.tables.read import read_table
-from hoplight.tables.table import MISSING, Column, Table, names_in, positions, sorted_order
 
 Some = int | list[int | str] | str | None
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from hoplight.data import GraphDataModule
+from hoplight.engine.ops.sparse import Sparsity, select_rows
 from hoplight.explaining.graphs import VALENCE
 from hoplight.explaining.xgnn import Judge, margin, search
 from hoplight.messages import UserError
-from hoplight.ops.sparse import Pattern, spans
 from hoplight.tasks import Task
 
 CHUNK = 2**15  # partial matches extended at once
@@ -38,7 +38,7 @@ class Corpus:
         self.types = torch.where(data.x.any(1), data.x.argmax(1), -1)
         source, target = dataset.graph().edges["edge_index"]
         source, target = source[source != target], target[source != target]
-        self.neighbours, self.keys = Pattern.of(target, source, self.size, self.size)[0], target * self.size + source
+        self.neighbours, self.keys = Sparsity.of(target, source, self.size, self.size)[0], target * self.size + source
         known = self.types >= 0
         seen = torch.zeros(len(names), dtype=torch.long).scatter_reduce_(
             0, self.types[known], self.neighbours.ptr.diff()[known], "amax"
@@ -63,7 +63,7 @@ class Corpus:
                 found[self.graph[matches[:, 0]]] = True
             elif len(matches):
                 first, *others = [a for a, b in edges if b == node]
-                _, row, entries = spans(self.neighbours.ptr, matches[:, first])
+                _, row, entries = select_rows(self.neighbours.ptr, matches[:, first])
                 matches, new = matches[row], self.neighbours.col[entries]
                 keep = (self.types[new] == types[node]) & (matches != new[:, None]).all(1)
                 matches = torch.cat([matches, new[:, None]], dim=1)[keep]

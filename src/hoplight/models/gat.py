@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from torch_geometric.nn.inits import glorot
 from torch_geometric.utils import add_self_loops, remove_self_loops, scatter, softmax
 
+from hoplight.engine.ops.linear import linear
 from hoplight.graph import Graph
 from hoplight.models.layer import Layer, Linear
-from hoplight.ops.linear import linear
 
 
 class GATLayer(Layer):

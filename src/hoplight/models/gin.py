@@ -3,9 +3,9 @@ from typing import Optional
 import torch
 from torch import Tensor, nn
 
+from hoplight.engine.ops.linear import linear
 from hoplight.graph import Graph
 from hoplight.models.layer import Layer, Linear
-from hoplight.ops.linear import linear
 
 
 class GINLayer(Layer):

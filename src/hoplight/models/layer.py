@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
+from hoplight.engine.ops.linear import linear
 from hoplight.graph import Features
-from hoplight.ops.linear import linear
 
 
 class Layer(MessagePassing):

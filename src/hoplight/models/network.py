@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
+from hoplight.engine.ops.activation import activate
+from hoplight.engine.ops.backend import at_least_float32
+from hoplight.engine.ops.dropout import dropout
+from hoplight.engine.ops.sparse import Csr
 from hoplight.graph import Features, Graph
 from hoplight.models.build import build_layer
 from hoplight.models.layer import Layer, Linear
-from hoplight.ops.activation import activate
-from hoplight.ops.backend import wide
-from hoplight.ops.dropout import dropout
-from hoplight.ops.sparse import Csr
 
 NormName = Literal["batch", "layer"]
 Pooling = Literal["mean", "sum", "max"]
@@ -141,7 +141,9 @@ class Network(nn.Module):
     def readout(self, x: Tensor, batch: Tensor | None, batch_size: int | None, embeddings: bool) -> Tensor:
         if self.pooling:
             batch = x.new_zeros(len(x), dtype=torch.long) if batch is None else batch
-            x = pool(wide(x), batch, int(batch.max()) + 1 if batch_size is None else batch_size, self.pooling)
+            x = pool(
+                at_least_float32(x), batch, int(batch.max()) + 1 if batch_size is None else batch_size, self.pooling
+            )
         return x if embeddings else self.head(x)
 
     def hop(self, index: int, x: Features, graph: Graph | Tensor, **edges: Tensor | None) -> Tensor:
@@ -149,7 +151,7 @@ class Network(nn.Module):
             if isinstance(graph, Graph) and x is graph.constant and self.sparse_input:
                 x = graph.sparse_constant or x
             if p := self.input_dropout * self.training:
-                x = Csr(x.pattern, dropout(x.values, p)) if isinstance(x, Csr) else dropout(x, p)
+                x = Csr(x.sparsity, dropout(x.values, p)) if isinstance(x, Csr) else dropout(x, p)
             if self.stem is not None:
                 x = self.stem(x)
         return self.blocks[index](x, graph, **edges)

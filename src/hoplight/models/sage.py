@@ -3,9 +3,9 @@ from typing import Optional
 from torch import Tensor
 from torch_geometric.utils import scatter
 
+from hoplight.engine.ops.unit import unit_rows_
 from hoplight.graph import Graph
 from hoplight.models.layer import Layer, Linear
-from hoplight.ops.unit import unit_rows_
 
 
 class SAGELayer(Layer):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hoplight.distributed import ranks
+from hoplight.engine import ranks
 from hoplight.messages import UserError
 from hoplight.tasks.lean import LeanModule
 from hoplight.tasks.objectives import Objective
@@ -35,7 +35,7 @@ class Scored(LeanModule):
     def _score(self, stage: str, names: Iterable[str]) -> dict[str, float]:
         """Score the steps so far, over all ranks. Once an epoch: torchmetrics costs more than a small step."""
         losses, kept, labels, totals = zip(*self._steps.pop(stage), strict=True)
-        loss = float(ranks.total(torch.stack(losses).sum())) / sum(totals)
+        loss = float(ranks.sum_over_ranks(torch.stack(losses).sum())) / sum(totals)
         if not math.isfinite(loss):
             raise UserError(
                 f"The {stage} loss is {loss} at epoch {self.current_epoch}. Lower the learning rate, "

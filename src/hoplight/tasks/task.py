@@ -11,11 +11,11 @@ from hoplight.data.loaders import Batch
 from hoplight.data.module import GraphDataModule
 from hoplight.data.sampling import Layerwise
 from hoplight.data.spec import Spec
-from hoplight.distributed import ranks
+from hoplight.engine import ranks
+from hoplight.engine.ops.backend import at_least_float32
 from hoplight.messages import UserError
 from hoplight.models.build import import_layer
 from hoplight.models.network import Network, NormName, Pooling
-from hoplight.ops.backend import wide
 from hoplight.tasks.checks import check_mode, check_options, hidden_widths
 from hoplight.tasks.objectives import OBJECTIVES
 from hoplight.tasks.propagation import build_step
@@ -130,10 +130,10 @@ class Task(Scored):
         self._step("test", batch)
 
     def predict_step(self, batch: Batch, batch_idx: int) -> tuple[Tensor, Tensor]:
-        return batch.items, self.objective.predict(wide(self(batch)))
+        return batch.items, self.objective.predict(at_least_float32(self(batch)))
 
     def _step(self, stage: str, batch: Batch) -> Tensor:
-        out = wide(self(batch))
+        out = at_least_float32(self(batch))
         loss = self.objective.loss(out, batch.y)
         self.record(stage, loss, out, batch.y, batch.total)
         return loss

@@ -15,8 +15,8 @@ from hoplight.config import Cli
 from hoplight.data.cache import digest
 from hoplight.data.splits import split
 from hoplight.files import write_text
-from hoplight.folders import new_folder, read_result, safe_name
 from hoplight.messages import UserError, log
+from hoplight.paths import new_folder, read_result, safe_name
 from hoplight.presets import short_name, to_args
 from hoplight.process import speaking
 from hoplight.run import train

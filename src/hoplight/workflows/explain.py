@@ -11,8 +11,8 @@ from hoplight.explaining.draw import draw_item, draw_patterns
 from hoplight.explaining.item import explain_item
 from hoplight.explaining.patterns import class_patterns, node_types
 from hoplight.files import write_text
-from hoplight.folders import run_folder, safe_name
 from hoplight.messages import UserError, log
+from hoplight.paths import run_folder, safe_name
 from hoplight.process import speaking
 from hoplight.training.board import pixels, save_figure
 from hoplight.training.checkpoint import load

@@ -10,7 +10,7 @@ from hoplight.data.cache import digest, locked
 from hoplight.files import write_text
 from hoplight.presets import flatten, read_yaml
 from hoplight.training.code import layer_hash
-from hoplight.training.folder import LIMITS, MAY_CHANGE, refuse_changes
+from hoplight.training.run_folder import LIMITS, MAY_CHANGE, refuse_changes
 
 
 def fix_plan(folder: Path, cli: Cli | None, **more: Any) -> None:

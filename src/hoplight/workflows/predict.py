@@ -16,8 +16,8 @@ from hoplight.tasks import Task
 from hoplight.tasks.checks import check_mode
 from hoplight.tasks.propagation import propagate
 from hoplight.training.summary import score
-from hoplight.workflows.export import write_table
 from hoplight.workflows.flags import take_run
+from hoplight.workflows.formats import write_table
 from hoplight.workflows.reopen import reopen
 
 

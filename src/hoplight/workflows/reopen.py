@@ -4,12 +4,12 @@ from pathlib import Path
 
 from hoplight.config import Cli
 from hoplight.data import GraphDataModule
-from hoplight.folders import read_result, run_folder
 from hoplight.messages import UserError, log
+from hoplight.paths import read_result, run_folder
 from hoplight.presets import PATHS, parse_flags, read_yaml, to_args
 from hoplight.tasks import Task
 from hoplight.training.checkpoint import load, read_checkpoint
-from hoplight.training.folder import LAST
+from hoplight.training.run_folder import LAST
 
 TABLES = (".csv", ".tsv", ".txt", ".smi", ".gz", ".parquet", ".pq")
 # These describe the training files, not files like them.

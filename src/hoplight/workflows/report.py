@@ -12,7 +12,7 @@ from hoplight.files import write_text
 from hoplight.messages import log
 from hoplight.tasks.objectives import LOWER_IS_BETTER
 from hoplight.training.board import save_figure
-from hoplight.workflows import export
+from hoplight.workflows import formats
 
 NO_EDGES = "linear, no edges"
 LEGEND = "Mean ± standard deviation over runs; paired difference from the best row, with its 95% interval."
@@ -66,16 +66,16 @@ def write(runs: pd.DataFrame, splits: dict[str, Any], protocols: dict[str, str],
     table = [["data", "model", "metric", "score", "runs", "parameters", "s a run", "against the best"]]
     table += [_readable(row) for row in summary.itertuples()]
     caption = " ".join([*protocols.values(), LEGEND])
-    export.write_table(runs, out / "runs.csv")
-    export.write_table(summary, out / "summary.csv")
-    write_text(out / "summary.md", f"{export.markdown(table)}\n{caption}\n")
-    write_text(out / "summary.tex", export.latex(table, caption))
+    formats.write_table(runs, out / "runs.csv")
+    formats.write_table(summary, out / "summary.csv")
+    write_text(out / "summary.md", f"{formats.markdown(table)}\n{caption}\n")
+    write_text(out / "summary.tex", formats.latex(table, caption))
     save_figure(plot(runs), out / "summary.png")
     log.info(
         "\n".join(
             [
                 "",
-                export.aligned(table),
+                formats.aligned(table),
                 "",
                 *protocols.values(),
                 LEGEND,

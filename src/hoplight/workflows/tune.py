@@ -10,8 +10,8 @@ from filelock import FileLock, Timeout
 
 from hoplight.config import Cli
 from hoplight.files import write_text
-from hoplight.folders import new_folder
 from hoplight.messages import UserError, log, require
+from hoplight.paths import new_folder
 from hoplight.presets import find, read_yaml, to_args
 from hoplight.process import speaking
 from hoplight.run import train

@@ -16,8 +16,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from hoplight.data.sources import MAX_BYTES, unpack
+from hoplight.datasets.tables.table import Table, is_number, plain
 from hoplight.messages import UserError
-from hoplight.tables.table import Table, is_number, plain
 
 SEPARATORS = "\t;,| "  # semicolons before commas, which may be decimal
 COMMENT = re.compile(r"^[#%](?:[ \t#%].*)?$", re.MULTILINE)  # but #python may be an id

@@ -14,14 +14,14 @@ def position() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 
-def total(values: Tensor) -> Tensor:
+def sum_over_ranks(values: Tensor) -> Tensor:
     if position()[1] > 1:
         dist.all_reduce(values := values.clone())
     return values
 
 
 def total_if_shared() -> Callable[[Tensor], Tensor] | None:
-    return total if position()[1] > 1 else None
+    return sum_over_ranks if position()[1] > 1 else None
 
 
 def gather(rows: Tensor) -> Tensor:

@@ -7,11 +7,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from hoplight.distributed import ranks
-from hoplight.graph import Graph, Norm, mirror
-from hoplight.ops.backend import wide
-from hoplight.ops.sparse import Csr, Pattern, spans
-from hoplight.subgraph import Subgraph
+from hoplight.engine import ranks
+from hoplight.engine.graph import Graph, Norm, mirror
+from hoplight.engine.ops.backend import at_least_float32
+from hoplight.engine.ops.sparse import Csr, Sparsity, select_rows
+from hoplight.engine.subgraph import Subgraph
 
 
 class Part(Subgraph):
@@ -23,14 +23,14 @@ class Part(Subgraph):
     def __init__(self, whole: Graph, owner: Tensor, order: Tensor, device: torch.device) -> None:
         rank, world = ranks.position()
         self.own = order[owner[order] == rank]
-        ptr, _, entries = spans(whole.pattern.ptr, self.own)
-        col = whole.pattern.col[entries]
+        ptr, _, entries = select_rows(whole.sparsity.ptr, self.own)
+        col = whole.sparsity.col[entries]
         halo = col[owner[col] != rank].unique()
         halo = halo[owner[halo].argsort(stable=True)]  # in the order in which the rows arrive
         sources = torch.cat([self.own, halo])
         local = torch.empty_like(owner).index_copy_(0, sources, torch.arange(len(sources)))
-        super().__init__(whole, Pattern(ptr, local[col], len(sources)).to(device), entries)
-        self.total, self.bytes_sent = ranks.total, 0
+        super().__init__(whole, Sparsity(ptr, local[col], len(sources)).to(device), entries)
+        self.total, self.bytes_sent = ranks.sum_over_ranks, 0
 
         # Tell each rank which of its rows we need.
         wanted = owner[halo].bincount(minlength=world).to(device)
@@ -58,19 +58,19 @@ class Part(Subgraph):
         return _WithHalo.apply(super().sources(x, through), self)
 
     def product(self, x: Tensor, norm: Norm) -> Tensor:
-        x = wide(x)
+        x = at_least_float32(x)
         if (key := ("split", norm, x.dtype)) not in self._kept:
             self._kept[key] = self._split(norm, x.dtype)
         return _Product.apply(x, self, *self._kept[key])
 
     def _split(self, norm: Norm, dtype: torch.dtype) -> tuple[Csr, Csr, Tensor]:
         """The matrix as own-to-own and halo-to-own blocks. The latter has only the rows that need it."""
-        row, col, size = self.pattern.row(), self.pattern.col, self.pattern.num_rows
+        row, col, size = self.sparsity.row(), self.sparsity.col, self.sparsity.num_rows
         values, near = self._normalise(norm, dtype), col < size
         mirrored = self._normalise(mirror(norm), dtype)[near] if self.whole.symmetric else None
-        inner = Csr(Pattern.of(row[near], col[near], size, size)[0], values[near], mirrored)
+        inner = Csr(Sparsity.of(row[near], col[near], size, size)[0], values[near], mirrored)
         rows, compact = row[~near].unique(return_inverse=True)
-        outer = Pattern.of(compact, col[~near] - size, len(rows), self.pattern.num_cols - size)[0]
+        outer = Sparsity.of(compact, col[~near] - size, len(rows), self.sparsity.num_cols - size)[0]
         return inner, Csr(outer, values[~near]), rows
 
 
@@ -98,7 +98,7 @@ class _WithHalo(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        size = ctx.part.pattern.num_rows
+        size = ctx.part.sparsity.num_rows
         returned = ctx.part.swap(grad[size:], back=True)
         return _add_returned(grad[:size].clone(), ctx.part, returned()), None
 

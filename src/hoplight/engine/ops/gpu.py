@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from hoplight.ops.sparse import Pattern, offsets
+from hoplight.engine.ops.sparse import Sparsity, offsets
 
 PIECE = 128  # entries
 PIECES, COLUMNS = 16, 64  # to one program
@@ -49,47 +49,47 @@ def _pieces(
     tl.store(out + slot[:, None] * heads * width + within, total, real[:, None] & inside)
 
 
-def _plan(pattern: Pattern) -> tuple[list[Tensor], Tensor, Pattern]:
+def _plan(sparsity: Sparsity) -> tuple[list[Tensor], Tensor, Sparsity]:
     """The pieces (start, length, row, slot), longest first; the hubs; and which slots make up each hub.
 
     A row of one piece is its own slot. Hubs' pieces take slots after the last row.
     """
-    if "pieces" not in pattern.plans:
-        counts = (-(-pattern.ptr.diff() // PIECE)).clamp(min=1)
+    if "pieces" not in sparsity.plans:
+        counts = (-(-sparsity.ptr.diff() // PIECE)).clamp(min=1)
         row = torch.repeat_interleave(counts)
-        start = pattern.ptr[row] + PIECE * (torch.arange(len(row), device=row.device) - offsets(counts)[row])
-        length = (pattern.ptr[row + 1] - start).clamp(max=PIECE)
+        start = sparsity.ptr[row] + PIECE * (torch.arange(len(row), device=row.device) - offsets(counts)[row])
+        length = (sparsity.ptr[row + 1] - start).clamp(max=PIECE)
         partial, hubs = counts[row] > 1, (counts > 1).nonzero()[:, 0]
-        slot = torch.where(partial, pattern.num_rows + partial.cumsum(0) - 1, row)
+        slot = torch.where(partial, sparsity.num_rows + partial.cumsum(0) - 1, row)
         order = length.argsort(descending=True, stable=True)
-        join = Pattern(offsets(counts[hubs]), slot[partial], pattern.num_rows + int(partial.sum()))
-        pattern.plans["pieces"] = [t[order] for t in (start, length, row, slot)], hubs, join
-    return pattern.plans["pieces"]
+        join = Sparsity(offsets(counts[hubs]), slot[partial], sparsity.num_rows + int(partial.sum()))
+        sparsity.plans["pieces"] = [t[order] for t in (start, length, row, slot)], hubs, join
+    return sparsity.plans["pieces"]
 
 
-def _product(pattern: Pattern, weights: Tensor, x: Tensor, other: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    pieces, hubs, join = _plan(pattern)
+def _product(sparsity: Sparsity, weights: Tensor, x: Tensor, other: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    pieces, hubs, join = _plan(sparsity)
     count, (heads, width) = len(pieces[0]), x.shape[1:]
     grid = triton.cdiv(count, PIECES), heads, triton.cdiv(width, COLUMNS)
     out = x.new_empty(join.num_cols, heads, width, dtype=torch.promote_types(x.dtype, torch.float32))
-    dots = out.new_empty(0 if other is None else len(pattern.col), heads, grid[2])
+    dots = out.new_empty(0 if other is None else len(sparsity.col), heads, grid[2])
     if count:
-        tensors = *pieces, pattern.col, weights.contiguous(), x.contiguous(), out, x if other is None else other, dots
+        tensors = *pieces, sparsity.col, weights.contiguous(), x.contiguous(), out, x if other is None else other, dots
         _pieces[grid](*tensors, count, heads, width, PIECES, COLUMNS, other is not None)
     if len(hubs):
         out[hubs] = _product(join, out.new_ones(len(join.col), heads), out)[0]
-    return out.resize_(pattern.num_rows, heads, width), dots.sum(2)  # not a view: callers write into it
+    return out.resize_(sparsity.num_rows, heads, width), dots.sum(2)  # not a view: callers write into it
 
 
-def spmm(pattern: Pattern, values: Tensor, x: Tensor) -> Tensor:
-    return _product(pattern, values[:, None], x[:, None])[0].squeeze_(1)
+def spmm(sparsity: Sparsity, values: Tensor, x: Tensor) -> Tensor:
+    return _product(sparsity, values[:, None], x[:, None])[0].squeeze_(1)
 
 
-def spmm_heads(pattern: Pattern, weights: Tensor, x: Tensor) -> Tensor:
-    return _product(pattern, weights, x)[0]
+def spmm_heads(sparsity: Sparsity, weights: Tensor, x: Tensor) -> Tensor:
+    return _product(sparsity, weights, x)[0]
 
 
-def spmm_heads_backward(pattern: Pattern, weights: Tensor, x: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
-    transposed, order = pattern.transposed
+def spmm_heads_backward(sparsity: Sparsity, weights: Tensor, x: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+    transposed, order = sparsity.transposed
     grad_x, dots = _product(transposed, weights.index_select(0, order), grad, x)
     return grad_x, torch.empty_like(dots).index_copy_(0, order, dots)

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hoplight.ops.backend import kernel, wide
+from hoplight.engine.ops.backend import at_least_float32, kernel
 
 
 def unit_rows_(x: Tensor) -> Tensor:
     """Overwrites x."""
-    return _UnitRows.apply(wide(x)).to(x.dtype)
+    return _UnitRows.apply(at_least_float32(x)).to(x.dtype)
 
 
 class _UnitRows(torch.autograd.Function):

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hoplight.ops.backend import kernel, wide
+from hoplight.engine.ops.backend import at_least_float32, kernel
 
 
 def offsets(counts: Tensor) -> Tensor:
@@ -16,7 +16,7 @@ def offsets(counts: Tensor) -> Tensor:
     return F.pad(counts.cumsum(0), (1, 0))
 
 
-def spans(ptr: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def select_rows(ptr: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Lay the spans `ptr[r]:ptr[r + 1]` of some rows end to end: (new ptr, new row, old position)."""
     starts = ptr.index_select(0, rows)
     counts = ptr[1:].index_select(0, rows) - starts
@@ -25,17 +25,17 @@ def spans(ptr: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return new_ptr, row, shift.add_(torch.arange(len(row), device=row.device))
 
 
-class Pattern:
+class Sparsity:
     """Where the entries are: row i has the columns `col[ptr[i]:ptr[i + 1]]`."""
 
     def __init__(self, ptr: Tensor, col: Tensor, num_cols: int) -> None:
         self.ptr, self.col = ptr, col
         self.num_rows, self.num_cols = ptr.shape[0] - 1, num_cols
-        self.plans: dict[str, Any] = {}  # what a backend works out once for this pattern
+        self.plans: dict[str, Any] = {}  # what a backend works out once for this sparsity
 
     @classmethod
-    def of(cls, row: Tensor, col: Tensor, num_rows: int, num_cols: int) -> tuple["Pattern", Tensor]:
-        """The pattern of some entries, and the order in which it holds them."""
+    def of(cls, row: Tensor, col: Tensor, num_rows: int, num_cols: int) -> tuple["Sparsity", Tensor]:
+        """The sparsity of some entries, and the order in which it holds them."""
         order = row.argsort(stable=True)
         return cls(offsets(row.bincount(minlength=num_rows)), col.index_select(0, order), num_cols), order
 
@@ -44,46 +44,46 @@ class Pattern:
         return torch.repeat_interleave(self.ptr.diff(), output_size=len(self.col))
 
     @cached_property
-    def transposed(self) -> tuple["Pattern", Tensor]:
-        return Pattern.of(self.col, self.row(), self.num_cols, self.num_rows)
+    def transposed(self) -> tuple["Sparsity", Tensor]:
+        return Sparsity.of(self.col, self.row(), self.num_cols, self.num_rows)
 
-    def to(self, device: torch.device) -> "Pattern":
-        return Pattern(self.ptr.to(device), self.col.to(device), self.num_cols)
+    def to(self, device: torch.device) -> "Sparsity":
+        return Sparsity(self.ptr.to(device), self.col.to(device), self.num_cols)
 
 
 class Csr:
     """A constant sparse matrix. `matrix @ x` is differentiable in x.
 
-    Where the pattern is symmetric, give the transpose's values as `mirrored`, and nothing needs sorting.
+    Where the sparsity is symmetric, give the transpose's values as `mirrored`, and nothing needs sorting.
     """
 
-    def __init__(self, pattern: Pattern, values: Tensor, mirrored: Tensor | None = None) -> None:
-        self.pattern, self.values = pattern, values
-        self._transpose = None if mirrored is None else Csr(pattern, mirrored)
+    def __init__(self, sparsity: Sparsity, values: Tensor, mirrored: Tensor | None = None) -> None:
+        self.sparsity, self.values = sparsity, values
+        self._transpose = None if mirrored is None else Csr(sparsity, mirrored)
 
     @classmethod
     def from_dense(cls, x: Tensor) -> "Csr":
         row, col = x.nonzero(as_tuple=True)
-        return cls(Pattern.of(row, col, *x.shape)[0], x[row, col])
+        return cls(Sparsity.of(row, col, *x.shape)[0], x[row, col])
 
     @property
     def T(self) -> "Csr":
         if self._transpose is None:
-            pattern, order = self.pattern.transposed
-            self._transpose = Csr(pattern, self.values.index_select(0, order))
+            sparsity, order = self.sparsity.transposed
+            self._transpose = Csr(sparsity, self.values.index_select(0, order))
         return self._transpose
 
     def __matmul__(self, x: Tensor) -> Tensor:
         if x.requires_grad and torch.is_grad_enabled():
             return _Product.apply(x, self)
-        return spmm(self.pattern, self.values, x)
+        return spmm(self.sparsity, self.values, x)
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, matrix: Csr) -> Tensor:
         ctx.matrix = matrix
-        return spmm(matrix.pattern, matrix.values, x)
+        return spmm(matrix.sparsity, matrix.values, x)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
@@ -91,10 +91,10 @@ class _Product(torch.autograd.Function):
 
 
 @kernel
-def spmm(pattern: Pattern, values: Tensor, x: Tensor) -> Tensor:
+def spmm(sparsity: Sparsity, values: Tensor, x: Tensor) -> Tensor:
     """out[i] = sum over row i's entries e of values[e] * x[col[e]], summed in float32 at least."""
-    x = wide(x).contiguous()
-    return bag_product(pattern.ptr, pattern.col, values, x) if x.is_cpu else csr_product(pattern, values.to(x), x)
+    x = at_least_float32(x).contiguous()
+    return bag_product(sparsity.ptr, sparsity.col, values, x) if x.is_cpu else csr_product(sparsity, values.to(x), x)
 
 
 def bag_product(ptr: Tensor, col: Tensor, values: Tensor, x: Tensor) -> Tensor:
@@ -102,8 +102,8 @@ def bag_product(ptr: Tensor, col: Tensor, values: Tensor, x: Tensor) -> Tensor:
     return torch.embedding_bag(x.detach(), col, ptr, False, 0, False, values.to(x.dtype), True)[0]
 
 
-def csr_product(pattern: Pattern, values: Tensor, x: Tensor) -> Tensor:
+def csr_product(sparsity: Sparsity, values: Tensor, x: Tensor) -> Tensor:
     """torch's own sparse product: cuSPARSE on a GPU."""
     with warnings.catch_warnings(action="ignore"), torch.autocast(x.device.type, enabled=False):
-        shape = (pattern.num_rows, pattern.num_cols)
-        return torch.sparse_csr_tensor(pattern.ptr, pattern.col, values, shape, check_invariants=False) @ x
+        shape = (sparsity.num_rows, sparsity.num_cols)
+        return torch.sparse_csr_tensor(sparsity.ptr, sparsity.col, values, shape, check_invariants=False) @ x

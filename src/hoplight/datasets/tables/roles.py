@@ -12,8 +12,8 @@ from torch import Tensor
 
 from hoplight.data import Columns
 from hoplight.data.targets import TaskName, from_classes, from_numbers
+from hoplight.datasets.tables.table import Column, Table, is_number, plain, positions
 from hoplight.messages import UserError
-from hoplight.tables.table import Column, Table, is_number, plain, positions
 
 TARGETS = ("label", "target", "class", "y", "labels")
 SPLITS = ("split", "subset", "partition")

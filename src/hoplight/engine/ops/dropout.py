@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hoplight.ops.memory import empty
+from hoplight.engine.ops.memory import empty
 
 LEVELS = 2**16  # so p is met to within 1e-5
 PIECE = 2**17  # elements drawn at once, which stay in the cache

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hoplight.ops import backend
-from hoplight.ops.backend import kernel, wide
-from hoplight.ops.dropout import draw_mask, dropout
+from hoplight.engine.ops import backend
+from hoplight.engine.ops.backend import at_least_float32, kernel
+from hoplight.engine.ops.dropout import draw_mask, dropout
 
 Total = Callable[[Tensor], Tensor]  # sums a tensor over everyone who holds rows of x
 
@@ -23,7 +23,7 @@ def activate(x: Tensor, norm: nn.BatchNorm1d | None, p: float, total: Total | No
             x = F.batch_norm(x, norm.running_mean, norm.running_var, norm.weight, norm.bias, fresh, eps=norm.eps)
         return dropout(x, p).relu_() if p else x.relu()
     gamma, beta = (None, None) if norm is None else (norm.weight, norm.bias)
-    return _Activate.apply(wide(x).contiguous(), gamma, beta, norm, p, total or (lambda t: t)).to(x.dtype)
+    return _Activate.apply(at_least_float32(x).contiguous(), gamma, beta, norm, p, total or (lambda t: t)).to(x.dtype)
 
 
 def _statistics(x: Tensor, norm: Any, total: Total) -> tuple[Tensor, Tensor, int]:

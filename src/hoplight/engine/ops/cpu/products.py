@@ -10,22 +10,22 @@ from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
 from torch import Tensor
 
-from hoplight.ops.backend import wide
-from hoplight.ops.cpu.loops import ZERO, parallel, shares_of
-from hoplight.ops.memory import empty
-from hoplight.ops.sparse import Pattern, bag_product
+from hoplight.engine.ops.backend import at_least_float32
+from hoplight.engine.ops.cpu.loops import ZERO, parallel, shares_of
+from hoplight.engine.ops.memory import empty
+from hoplight.engine.ops.sparse import Sparsity, bag_product
 
 SLAB = 2**20  # elements: a few MB, which stay in the cache
 
 
-def spmm(pattern: Pattern, values: Tensor, x: Tensor) -> Tensor:
+def spmm(sparsity: Sparsity, values: Tensor, x: Tensor) -> Tensor:
     """A slab of rows at a time, because `embedding_bag` cannot write into recycled memory."""
-    x, step = wide(x).contiguous(), max(1, SLAB // x.size(1))
-    out = empty((pattern.num_rows, x.size(1)), x.dtype)
+    x, step = at_least_float32(x).contiguous(), max(1, SLAB // x.size(1))
+    out = empty((sparsity.num_rows, x.size(1)), x.dtype)
     for start in range(0, len(out), step):
-        ptr = pattern.ptr[start : start + step + 1]
+        ptr = sparsity.ptr[start : start + step + 1]
         entries = slice(int(ptr[0]), int(ptr[-1]))
-        out[start : start + step] = bag_product(ptr - ptr[0], pattern.col[entries], values[entries], x)
+        out[start : start + step] = bag_product(ptr - ptr[0], sparsity.col[entries], values[entries], x)
     return out
 
 
@@ -68,9 +68,9 @@ def _spmm_heads(shares: Any, ptr: Any, col: Any, weights: Any, x: Any, out: Any)
                         out[i, h, c] += weight * x[j, h, c]
 
 
-def spmm_heads(pattern: Pattern, weights: Tensor, x: Tensor) -> Tensor:
-    out = empty((pattern.num_rows, *x.shape[1:]), x.dtype)
-    _spmm_heads(shares_of(pattern), pattern.ptr, pattern.col, weights, x, out)
+def spmm_heads(sparsity: Sparsity, weights: Tensor, x: Tensor) -> Tensor:
+    out = empty((sparsity.num_rows, *x.shape[1:]), x.dtype)
+    _spmm_heads(shares_of(sparsity), sparsity.ptr, sparsity.col, weights, x, out)
     return out
 
 
@@ -94,7 +94,7 @@ def _spmm_heads_backward(
                     dots[e, h] = dot
 
 
-def spmm_heads_backward(pattern: Pattern, weights: Tensor, x: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
-    (transposed, order), results = pattern.transposed, (empty(x.shape, x.dtype), empty(weights.shape, weights.dtype))
+def spmm_heads_backward(sparsity: Sparsity, weights: Tensor, x: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+    (transposed, order), results = sparsity.transposed, (empty(x.shape, x.dtype), empty(weights.shape, weights.dtype))
     _spmm_heads_backward(shares_of(transposed), transposed.ptr, transposed.col, order, weights, x, grad, *results)
     return results

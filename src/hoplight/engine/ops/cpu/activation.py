@@ -8,8 +8,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from hoplight.ops.cpu.loops import ONE, ZERO, parallel
-from hoplight.ops.memory import empty
+from hoplight.engine.ops.cpu.loops import ONE, ZERO, parallel
+from hoplight.engine.ops.memory import empty
 
 BLOCK = 512  # rows to one partial column sum
 

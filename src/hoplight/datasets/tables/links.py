@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hoplight.datasets.tables.table import Column, Table, plain
 from hoplight.messages import UserError
-from hoplight.tables.table import Column, Table, plain
 
 IDS = ("id", "node_id", "node", "vertex", "vertex_id")
 SOURCES = ("source", "src", "from", "source_id", "from_id", "from_node_id", "id_1", "node_1", "u", "head", "start")

@@ -3,9 +3,15 @@
 Every output row belongs to one thread and sums run in a fixed order, so results repeat exactly.
 """
 
-from hoplight.ops.cpu.activation import masked_affine, masked_moments, moments, scale_relu_mask, unit_rows_backward
-from hoplight.ops.cpu.products import spmm, spmm_heads, spmm_heads_backward
-from hoplight.ops.cpu.softmax import edge_softmax, edge_softmax_backward
+from hoplight.engine.ops.cpu.activation import (
+    masked_affine,
+    masked_moments,
+    moments,
+    scale_relu_mask,
+    unit_rows_backward,
+)
+from hoplight.engine.ops.cpu.products import spmm, spmm_heads, spmm_heads_backward
+from hoplight.engine.ops.cpu.softmax import edge_softmax, edge_softmax_backward
 
 __all__ = [
     "edge_softmax", "edge_softmax_backward", "masked_affine", "masked_moments", "moments", "scale_relu_mask",

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hoplight.ops.sparse import Pattern
+from hoplight.engine.ops.sparse import Sparsity
 
 ZERO, ONE = np.float32(0), np.float32(1)  # a plain 0.0 would widen float32 arithmetic
 
@@ -31,9 +31,9 @@ def parallel(loop: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
-def shares_of(pattern: Pattern) -> Tensor:
+def shares_of(sparsity: Sparsity) -> Tensor:
     """Where to cut the rows so that each thread gets as many entries. Equal numbers of rows can be far from that."""
-    if (key := f"shares of {(threads := torch.get_num_threads())}") not in pattern.plans:
-        work = pattern.ptr + torch.arange(len(pattern.ptr))
-        pattern.plans[key] = torch.searchsorted(work, torch.arange(threads + 1) * work[-1] // threads)
-    return pattern.plans[key]
+    if (key := f"shares of {(threads := torch.get_num_threads())}") not in sparsity.plans:
+        work = sparsity.ptr + torch.arange(len(sparsity.ptr))
+        sparsity.plans[key] = torch.searchsorted(work, torch.arange(threads + 1) * work[-1] // threads)
+    return sparsity.plans[key]

@@ -3,17 +3,17 @@
 import torch
 from torch import Tensor
 
-from hoplight.graph import Graph, Norm
-from hoplight.ops.sparse import Pattern
+from hoplight.engine.graph import Graph, Norm
+from hoplight.engine.ops.sparse import Sparsity
 
 
 class Subgraph(Graph):
     """Some entries of a whole graph, renumbered. Their values still come from the whole graph's degrees."""
 
     def __init__(
-        self, whole: Graph, pattern: Pattern, chosen: Tensor, boost: Tensor | None = None, symmetric: bool = False
+        self, whole: Graph, sparsity: Sparsity, chosen: Tensor, boost: Tensor | None = None, symmetric: bool = False
     ) -> None:
-        super().__init__(pattern, whole.entries, symmetric)
+        super().__init__(sparsity, whole.entries, symmetric)
         self.whole, self.chosen = whole, chosen
         self.boost = boost  # 1 / the chance that the entry was sampled, which keeps sums unbiased
 
@@ -25,4 +25,4 @@ class Subgraph(Graph):
         return values if self.boost is None else values * self.boost.to(values)
 
     def _pick(self, values: Tensor) -> Tensor:
-        return values.index_select(0, self.chosen).to(self.pattern.col.device)
+        return values.index_select(0, self.chosen).to(self.sparsity.col.device)

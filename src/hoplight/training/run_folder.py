@@ -9,8 +9,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 from hoplight.files import write_text
-from hoplight.folders import read_result
 from hoplight.messages import UserError
+from hoplight.paths import read_result
 from hoplight.presets import PATHS, flatten, read_yaml
 from hoplight.training.checkpoint import read_checkpoint
 

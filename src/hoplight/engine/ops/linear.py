@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hoplight.ops import memory
-from hoplight.ops.sparse import Csr
+from hoplight.engine.ops import memory
+from hoplight.engine.ops.sparse import Csr
 
 
 def linear(x: Tensor | Csr, weight: Tensor, plus: Tensor | None = None, onto: Tensor | None = None) -> Tensor:

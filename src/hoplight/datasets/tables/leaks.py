@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from hoplight.data.dataset import Kind
-from hoplight.tables.table import Table
+from hoplight.datasets.tables.table import Table
 
 
 def copies(table: Table, columns: list[int], y: Tensor, kind: Kind, names: list[str]) -> list[int]:

@@ -7,9 +7,9 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from hoplight.ops.cpu.loops import ONE, ZERO, parallel, shares_of
-from hoplight.ops.memory import empty
-from hoplight.ops.sparse import Pattern
+from hoplight.engine.ops.cpu.loops import ONE, ZERO, parallel, shares_of
+from hoplight.engine.ops.memory import empty
+from hoplight.engine.ops.sparse import Sparsity
 
 
 @parallel
@@ -39,9 +39,9 @@ def _normalise(shares: Any, ptr: Any, alpha: Any) -> None:
                     alpha[e, h] *= inverse
 
 
-def edge_softmax(pattern: Pattern, source: Tensor, target: Tensor, slope: float) -> Tensor:
-    alpha, rows = empty((len(pattern.col), source.size(1)), source.dtype), (shares_of(pattern), pattern.ptr)
-    _shifted_scores(*rows, pattern.col, source, target, source.new_full((1,), slope), alpha)
+def edge_softmax(sparsity: Sparsity, source: Tensor, target: Tensor, slope: float) -> Tensor:
+    alpha, rows = empty((len(sparsity.col), source.size(1)), source.dtype), (shares_of(sparsity), sparsity.ptr)
+    _shifted_scores(*rows, sparsity.col, source, target, source.new_full((1,), slope), alpha)
     _normalise(*rows, alpha.exp_())  # torch's exp is vectorised, Numba's is not
     return alpha
 
@@ -63,9 +63,9 @@ def _score_gradients(
 
 
 def edge_softmax_backward(
-    pattern: Pattern, source: Tensor, target: Tensor, slope: float, alpha: Tensor, grad_log: Tensor
+    sparsity: Sparsity, source: Tensor, target: Tensor, slope: float, alpha: Tensor, grad_log: Tensor
 ) -> tuple[Tensor, Tensor]:
-    grad_target, (transposed, order) = empty(target.shape, target.dtype), pattern.transposed
+    grad_target, (transposed, order) = empty(target.shape, target.dtype), sparsity.transposed
     scores = source, target, source.new_full((1,), slope)
-    _score_gradients(shares_of(pattern), pattern.ptr, pattern.col, *scores, alpha, grad_log, grad_target)
+    _score_gradients(shares_of(sparsity), sparsity.ptr, sparsity.col, *scores, alpha, grad_log, grad_target)
     return torch.embedding_bag(grad_log, order, transposed.ptr, False, 0, False, None, True)[0], grad_target

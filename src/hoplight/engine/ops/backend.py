@@ -17,7 +17,7 @@ use_triton = False  # set by --triton; off by default because the kernels have n
 
 def choose(args: Sequence[Any], cost: float = 1) -> str | None:
     for arg in args:
-        tensor = getattr(arg, "col", arg)  # a sparse pattern is as large as its entries
+        tensor = getattr(arg, "col", arg)  # a sparse sparsity is as large as its entries
         if isinstance(tensor, Tensor):
             if not tensor.is_cpu:
                 return "gpu" if use_triton else None
@@ -36,12 +36,12 @@ def kernel(definition: Callable[P, R], cost: int = 1) -> Callable[P, R]:
     def dispatch(*args: P.args, **kwargs: P.kwargs) -> R:
         if (backend := choose(args, cost)) is None:
             return definition(*args, **kwargs)
-        module = importlib.import_module(f"hoplight.ops.{backend}")
+        module = importlib.import_module(f"hoplight.engine.ops.{backend}")
         return getattr(module, definition.__name__, definition)(*args, **kwargs)
 
     return dispatch
 
 
-def wide(x: Tensor) -> Tensor:
+def at_least_float32(x: Tensor) -> Tensor:
     """At least float32: a half-precision sum over a hub's neighbours overflows."""
     return x if x.dtype in (torch.float32, torch.float64) else x.float()

@@ -1,1 +1,0 @@
-"""One graph on many ranks: the partition, a rank's part, and sums over ranks."""

@@ -1,0 +1,146 @@
+"""The prepared graph: what a layer aggregates and attends over.
+
+The whole graph, a batch of molecules, a sampled hop and one rank's part all look alike here.
+Messages flow from sources to targets, and the targets are always the first sources.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from hoplight.engine.ops.activation import Total
+from hoplight.engine.ops.attention import attend
+from hoplight.engine.ops.linear import linear
+from hoplight.engine.ops.sparse import Csr, Sparsity
+
+Norm = Literal["sum", "mean", "mean.T", "gcn"]
+Features = Tensor | Csr
+
+
+def mirror(norm: Norm) -> Norm:
+    """On an undirected graph, the norm whose matrix is this one's transpose."""
+    return "mean.T" if norm == "mean" else norm
+
+
+class Graph:
+    """One sparse row a target. Each row starts with a slot for its self-loop, so every norm shares one sparsity.
+
+    `entries` holds a value for each entry: "count" (how many real edges it stands for: 0 for an unused
+    slot) and, where the data has them, "edge_weight" and "edge_attr".
+    """
+
+    total: Total | None = None  # set where other ranks hold other rows of the same batch
+    constant: Tensor | None = None  # an input that never changes, and so is aggregated once
+    sparse_constant: Csr | None = None  # the same input, if it is mostly zeros
+
+    def __init__(self, sparsity: Sparsity, entries: dict[str, Tensor], symmetric: bool = False) -> None:
+        self.sparsity, self.entries, self.symmetric = sparsity, entries, symmetric
+        self._kept: dict[tuple[Any, ...], Any] = {}
+
+    @staticmethod
+    def from_edges(
+        edge_index: Tensor, num_nodes: int, edge_weight: Tensor | None = None, edge_attr: Tensor | None = None
+    ) -> "Graph":
+        """Prepare PyG's `edge_index` as it is: nothing is merged or mirrored."""
+        source, target = edge_index
+        nodes, loop = torch.arange(num_nodes, device=source.device), source == target
+        sparsity, order = Sparsity.of(
+            torch.cat([nodes, target[~loop]]), torch.cat([nodes, source[~loop]]), num_nodes, num_nodes
+        )
+        count = torch.cat([source[loop].bincount(minlength=num_nodes), torch.ones_like(source[~loop])])
+        entries = {"count": count.int()[order]}
+        for name, values, unused in ("edge_weight", edge_weight, 1), ("edge_attr", edge_attr, 0):
+            if values is not None:
+                slots = values.new_full((num_nodes, *values.shape[1:]), unused).index_put_(
+                    (source[loop],), values[loop]
+                )
+                entries[name] = torch.cat([slots, values[~loop]])[order]
+        return Graph(sparsity, entries)
+
+    def aggregate(self, x: Features, norm: Norm, weight: Tensor | None = None, plus: Tensor | None = None) -> Tensor:
+        """A x Wᵀ + plus, with the sparse product at the narrower of the two widths.
+
+        A sums or averages each target's neighbours; for "gcn" it is D^-½ (A + I) D^-½ with edge weights.
+        """
+        if weight is not None and not self._aggregate_first(x, weight):
+            x, weight = linear(x, weight), None
+        assert isinstance(x, Tensor), "sparse features need a weight"
+        out = self._constant_product(x, norm) if x is self.constant and not x.requires_grad else self.product(x, norm)
+        if weight is not None:
+            return linear(out, weight, plus)
+        return out if plus is None else out + plus
+
+    def attend(self, x: Tensor, source: Tensor, target: Tensor, slope: float = 0.2, dropout: float = 0.0) -> Tensor:
+        """Softmax attention over each target's neighbours and itself.
+
+        `x` [sources, heads * channels] and `source` [sources, heads] have a row for each of `sources(...)`.
+        """
+        if not len(x) == len(source) == self.sparsity.num_cols or len(target) != self.sparsity.num_rows:
+            raise ValueError("attend needs graph.sources(...) rows in x and source, and graph.targets(...) in target")
+        return attend(self.sparsity, x, source, target, slope, dropout)
+
+    def sources(self, x: Any, through: Callable[[Any], Tensor] | None = None) -> Tensor:
+        """A row for every source, optionally passed `through` a `Linear`."""
+        return x if through is None else through(x)
+
+    def targets(self, x: Any) -> Any:
+        """The rows of the nodes that the layer must return."""
+        return x[: self.sparsity.num_rows] if isinstance(x, Tensor) and len(x) > self.sparsity.num_rows else x
+
+    @cached_property
+    def has_neighbours(self) -> Tensor:
+        return (self.sparsity.ptr.diff() > 1) | (self.per_entry("count")[self.sparsity.ptr[:-1]] > 0)
+
+    @cached_property
+    def edges(self) -> dict[str, Tensor]:
+        """The real edges as PyG takes them: `edge_index`, and `edge_weight` and `edge_attr` if there are any."""
+        real = torch.repeat_interleave(self.per_entry("count").long())
+        edges = {name: self.per_entry(name)[real] for name in self.entries if name != "count"}
+        return {"edge_index": torch.stack([self.sparsity.col[real], self.sparsity.row()[real]]), **edges}
+
+    def per_entry(self, name: str) -> Tensor:
+        return self.entries[name]
+
+    def values(self, norm: Norm, dtype: torch.dtype) -> Tensor:
+        """The matrix's value at each entry."""
+        if (norm, dtype) not in self._kept:
+            self._kept[norm, dtype] = self._normalise(norm, dtype)
+        return self._kept[norm, dtype]
+
+    def _normalise(self, norm: Norm, dtype: torch.dtype) -> Tensor:
+        values = self.entries["count"].to(dtype)
+        if norm == "sum":
+            return values
+        if norm == "gcn":
+            values = self.entries.get("edge_weight", torch.ones_like(values)).to(dtype)
+        row = self.sparsity.row()
+        degree = (Csr(self.sparsity, values) @ values.new_ones(self.sparsity.num_cols, 1))[:, 0]
+        if norm != "gcn":
+            return values / degree.clamp(min=1)[row if norm == "mean" else self.sparsity.col]
+        inverse_root = degree.rsqrt().nan_to_num(posinf=0)
+        return values * (inverse_root[row] * inverse_root[self.sparsity.col])
+
+    def product(self, x: Tensor, norm: Norm) -> Tensor:
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        if (key := ("matrix", norm, dtype)) not in self._kept:
+            mirrored = self.values(mirror(norm), dtype) if self.symmetric else None
+            self._kept[key] = Csr(self.sparsity, self.values(norm, dtype), mirrored)
+        return self._kept[key] @ x
+
+    def _aggregate_first(self, x: Features, weight: Tensor) -> bool:
+        if not isinstance(x, Tensor):
+            return False
+        few_targets = len(x) > 2 * self.sparsity.num_rows  # a sampled hop: the dense product is the cost
+        return x is self.constant or few_targets or weight.size(1) <= weight.size(0)
+
+    def _constant_product(self, x: Tensor, norm: Norm) -> Tensor:
+        if (key := ("constant", norm, id(x))) not in self._kept:
+            with torch.inference_mode(False):  # training may reuse what an evaluation computed
+                self._kept[key] = self.product(x, norm), x  # holding x keeps its id from being reused
+        return self._kept[key][0]
+
+    def to(self, device: torch.device) -> "Graph":
+        return Graph(self.sparsity.to(device), {k: v.to(device) for k, v in self.entries.items()}, self.symmetric)
