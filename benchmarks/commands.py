@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from harness import HERE, HOPLIGHT, epoch_ends, last_json, measure, options, per_epoch, record
 
-from hoplight.presets import to_args
+from hoplight.cli.flags import to_args
 
 
 def timed(setup, statement, cache):

@@ -47,7 +47,7 @@ def against_search(model, seed, folder):
         nx.is_connected(g) and all(g.degree[n] <= VALENCE[a] for n, a in enumerate(atoms)) for g, atoms in shapes
     )
     graphs = every_graph(limits, 5)
-    logits, gaps = Judge(task.network, 7).classify(graphs).detach(), []
+    logits, gaps = Judge(task, 7).classify(graphs).detach(), []
     for (target, name), size in itertools.product(enumerate(task.spec["classes"]), range(1, 6)):
         optimum = float(margin(logits[graphs.sizes() == size], target).max())
         found = max(p["margin"] for p in patterns if p["class"] == name and len(p["nodes"]) == size)
@@ -55,7 +55,7 @@ def against_search(model, seed, folder):
     row["worst gap to the optimum, %"] = round(100 * max(0.0, *gaps), 2)
 
     for size in 5, 9:
-        ours, blind = Judge(task.network, 7), Judge(task.network, 7)
+        ours, blind = Judge(task, 7), Judge(task, 7)
         for target in range(2):
             search(ours, target, torch.tensor(limits), size)
         policy = Policy(7)

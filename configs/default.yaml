@@ -1,6 +1,7 @@
 # What every run starts from. The other files hold only their differences.
 data: mutag
 model: gcn
+task: hoplight.tasks.Task
 model.hidden_channels: 64
 model.dropout: 0.2
 model.lr: 0.01

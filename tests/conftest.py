@@ -23,7 +23,8 @@ def scratch(tmp_path, monkeypatch):
     """Every test works in an empty folder, with a cache of its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOPLIGHT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.delenv("PL_GLOBAL_SEED", raising=False)
+    for name in "PL_GLOBAL_SEED", "MASTER_PORT":  # An earlier run in this process may have set them.
+        monkeypatch.delenv(name, raising=False)
     torch.manual_seed(0)
 
 

@@ -12,9 +12,10 @@ from hoplight.data import full
 from hoplight.data.cache import cached
 from hoplight.datasets.pyg import PyGDataModule
 from hoplight.engine import locality, ranks
+from hoplight.engine.norm import adopt_batch_norms
 from hoplight.engine.ops import backend
-from hoplight.presets import catalogue, find, read_yaml
 from hoplight.tasks import Task
+from hoplight.tasks.outputs import outputs
 
 
 def cases(world):
@@ -37,14 +38,17 @@ def cases(world):
 
 def step(task, data):
     (batch,) = data.loader(data.split["train"], train=True, model=task)
-    task.objective.loss(task(batch), batch.y).backward()
+    for norm in adopt_batch_norms(task):
+        norm.spans_ranks = batch.share.split
+    loss = task.loss(task(batch), batch)
+    loss.backward(loss.new_tensor(batch.share.targets / batch.share.step_targets))
     gradient = torch.cat([weight.grad.flatten() for weight in task.parameters()])
-    return task.outputs(data, torch.arange(90))[1], ranks.sum_over_ranks(gradient)
+    return outputs(task, data), ranks.sum_over_ranks(gradient)
 
 
 def main():
     torch.manual_seed(0)
-    models = [{"layer": read_yaml(find("model", name))["model.layer"]} for name in catalogue("model")]
+    models = [{"layer": samples.LAYERS[name]} for name in samples.LAYERS]
     models.append({"layer": "hoplight.models.GINLayer", "edge_features": True})
     expected = []
     for (graph, directed, owners), model in itertools.product(cases(int(os.environ["WORLD_SIZE"])), models):

@@ -9,13 +9,30 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
-from hoplight import run
-from hoplight.presets import to_args
+from hoplight.cli import commands
+from hoplight.cli.flags import parse_flags, to_args
+from hoplight.cli.parser import parse
+from hoplight.cli.presets import catalogue, find
+from hoplight.config import read_yaml
+from hoplight.training.build import build_data, build_task
+
+PRESETS = {name: read_yaml(find("model", name)) for name in catalogue("model")}
+LAYERS = {name: options["model.layer"] for name, options in PRESETS.items() if "model.layer" in options}
+
+
+def config(*args):
+    return parse(parse_flags(list(args)))
+
+
+def build(*args):
+    """The data module and the task of these flags."""
+    options = config(*args)
+    return build_task(options, build_data(options))
 
 
 def train(*args, callbacks=(), **options):
     """A short run through the real entry point."""
-    return run.train(["--trainer.max_epochs=2", *map(str, args), *to_args(options)], callbacks)
+    return commands.train(["--trainer.max_epochs=2", *map(str, args), *to_args(options)], callbacks)
 
 
 def last(folder):

@@ -39,14 +39,14 @@ def test_cache_follows_content_and_options_and_survives_damage(monkeypatch):
     monkeypatch.setattr(TUDataModule, "read", lambda *args: reads.append(1) or read(*args))
     path = str(samples.tu_zip())
     with ThreadPoolExecutor(3) as pool:
-        digests = set(pool.map(lambda fold: TUDataModule(path=path, fold=fold).dataset.digest, range(3)))
+        digests = set(pool.map(lambda fold: TUDataModule(path=path, fold=fold).dataset.hashes["data_hash"], range(3)))
     assert len(reads) == len(digests) == 1
     for file in Path("cache").glob("*.pt"):
         file.write_bytes(file.read_bytes()[:100])
-    assert TUDataModule(path=path).dataset.digest in digests and len(reads) == 2
-    assert TUDataModule(path=path, attributes=False).dataset.digest in digests and len(reads) == 3
+    assert TUDataModule(path=path).dataset.hashes["data_hash"] in digests and len(reads) == 2
+    assert TUDataModule(path=path, attributes=False).dataset.hashes["data_hash"] in digests and len(reads) == 3
     samples.tu_zip(graph_labels=[1] * 20 + [-1] * 11)
-    assert TUDataModule(path=path).dataset.digest not in digests
+    assert TUDataModule(path=path).dataset.hashes["data_hash"] not in digests
 
 
 @pytest.mark.parametrize("fanout", [None, [2, 2]])

@@ -34,7 +34,7 @@ def test_mutag_is_what_pyg_reads():
     shutil.copytree(data.path, "pyg/MUTAG/raw")
     theirs = TUDataset("pyg", "MUTAG")
     for batch in data.predict_dataloader():
-        expected = next(iter(DataLoader(theirs[batch.items], 256)))
+        expected = next(iter(DataLoader(theirs[batch.item_ids], 256)))
         assert torch.equal(batch.x, expected.x) and torch.equal(batch.y, expected.y)
         assert torch.equal(batch.batch, expected.batch)
         edges = batch.graph.edges
@@ -47,22 +47,22 @@ def test_mutag_is_what_pyg_reads():
 
 def test_every_training_graph_comes_once_an_epoch_with_its_own_edges():
     data = MUTAGDataModule(batch_size=7)
-    loader, whole, ptr = data.train_dataloader(), data.graph().edges["edge_index"], data.dataset.graph_ptr
+    loader, whole, ptr = data.train_dataloader(), data.encoded().graph.edges["edge_index"], data.dataset.graph_ptr
     first, second = list(loader), list(loader)
-    assert sorted(torch.cat([b.items for b in first]).tolist()) == data.split["train"].tolist()
-    assert not torch.equal(first[0].items, second[0].items)
+    assert sorted(torch.cat([b.item_ids for b in first]).tolist()) == data.split["train"].tolist()
+    assert not torch.equal(first[0].item_ids, second[0].item_ids)
     for batch in first:
-        nodes = torch.cat([torch.arange(ptr[g], ptr[g + 1]) for g in batch.items])
-        assert torch.equal(batch.x, data.x[nodes])
+        nodes = torch.cat([torch.arange(ptr[g], ptr[g + 1]) for g in batch.item_ids])
+        assert torch.equal(batch.x, data.encoded().x[nodes])
         assert edge_set(nodes[batch.graph.edges["edge_index"]]) == edge_set(whole[:, torch.isin(whole[0], nodes)])
 
 
 def test_arxiv_is_symmetrised_with_its_split_and_names():
     data, graph = ArxivDataModule(str(samples.arxiv_zip())), samples.communities()
-    assert edge_set(data.graph().edges["edge_index"]) == edge_set(to_undirected(graph.edge_index))
+    assert edge_set(data.encoded().graph.edges["edge_index"]) == edge_set(to_undirected(graph.edge_index))
     assert data.split["val"].tolist() == list(range(30, 45))
     assert data.dataset.classes == ["cs na", "cs mm", "cs lo"] and data.dataset.about["official"] is False
-    torch.testing.assert_close(data.x, graph.x)
+    torch.testing.assert_close(data.encoded().x, graph.x)
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5), st.integers(0, 9)), max_size=30), st.booleans())
@@ -190,7 +190,7 @@ def test_pyg_objects():
 
     graphs = [samples.communities(10 + i, seed=i).update({"y": torch.tensor([i / 7])}) for i in range(20)]
     data = PyGDataModule(graphs)
-    assert (data.spec["level"], data.spec["kind"], len(data.x)) == ("graph", "values", 390)
+    assert (data.spec["level"], data.spec["kind"], len(data.encoded().x)) == ("graph", "values", 390)
     assert samples.train("--data=samples.communities", "--data.source_args={nodes: 100}")["counts"]["train"] == 80
     graphs[3].edge_index[0, 0] = 13
     with pytest.raises(UserError, match="graph 3 has an edge"):

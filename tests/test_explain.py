@@ -11,9 +11,9 @@ from torch_geometric.utils import to_undirected
 
 import hoplight
 from hoplight.datasets.mutag import MUTAGDataModule
-from hoplight.explaining.item import cut_out
+from hoplight.datasets.npz import NpzDataModule
+from hoplight.explaining.piece import cut_out
 from hoplight.messages import UserError
-from hoplight.workflows.reopen import reopen
 
 ATOMS = ["C", "N", "O", "F", "I", "Cl", "Br"]
 BONDS = dict(zip(ATOMS, [4, 3, 2, 1, 1, 1, 1], strict=True))
@@ -61,7 +61,7 @@ def test_class_patterns(model):
 
     data = MUTAGDataModule()
     whole, ptr = (
-        typed([ATOMS[t] for t in data.x.argmax(1)], data.graph().edges["edge_index"].T.tolist()),
+        typed([ATOMS[t] for t in data.encoded().x.argmax(1)], data.encoded().graph.edges["edge_index"].T.tolist()),
         data.dataset.graph_ptr,
     )
     mutagens = [whole.subgraph(range(ptr[g], ptr[g + 1])).copy() for g in (data.dataset.y == 1).nonzero()[:, 0]]
@@ -95,12 +95,11 @@ def test_a_neighbourhood_predicts_as_the_whole_graph(model):
     index = torch.cat([graph.edge_index, torch.arange(0, 300, 4).expand(2, -1)], dim=1)
     samples.npz(graph=graph, edge_index=index, edge_weight=torch.rand(index.size(1)) + 0.1)
     samples.train("--data=npz", "--data.path=graph.npz", "--model.num_layers=2", model=model, out="run")
-    task, data = reopen("run", [])
-    nodes, piece, edges = cut_out(task, data, 150)
-    torch.testing.assert_close(
-        piece(data.x[nodes], edges), task(data.x, **data.graph().edges)[150:151], atol=1e-3, rtol=1e-3
-    )
-    assert len(nodes) < (300 if "TAG" in model else 60)
+    task, data = hoplight.load("run"), NpzDataModule("graph.npz")
+    piece, whole = cut_out(task, data, 150), data.encoded()
+    expected = task(whole.x, **whole.graph.edges)[150:151]
+    torch.testing.assert_close(piece(whole.x[piece.nodes], piece.data.edge_index), expected, atol=1e-3, rtol=1e-3)
+    assert len(piece.nodes) < (300 if "TAG" in model else 60)
     (item,) = hoplight.explain("run", item=150)
     assert item["nodes"][item["centre"]] == "150" and (item["fidelity"] is None) == (model == "mlp")
     assert (item["method"] == "attention") == (model == "gat")

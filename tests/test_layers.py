@@ -1,6 +1,7 @@
 """Every layer in configs/model against its own definition, and ours against PyG's."""
 
 import pytest
+import samples
 import torch
 import torch.nn.functional as F
 from hypothesis import example, given
@@ -9,17 +10,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data
 
+from hoplight.engine.batch import GraphData
 from hoplight.engine.ops import backend, memory
 from hoplight.engine.ops.sparse import Csr
 from hoplight.graph import Graph
 from hoplight.messages import UserError
-from hoplight.models import GATLayer, GCNLayer, GINLayer, Network, SAGELayer
-from hoplight.models.build import import_layer
-from hoplight.models.check import check_layer
-from hoplight.presets import catalogue, find, read_yaml
+from hoplight.models import GATLayer, GCNLayer, GINLayer, SAGELayer, Stack
+from hoplight.models.check import check_layers
+from hoplight.names import name_of, resolve
 
 NODES = 12
-LAYERS = [import_layer(read_yaml(find("model", name))["model.layer"]) for name in catalogue("model")]
+LAYERS = [resolve(path, "layer") for path in samples.LAYERS.values()]
 node = st.integers(0, NODES - 2)  # directed, with loops and repeats; the last node is always isolated
 edge_lists = st.lists(st.tuples(node, node), max_size=40)
 HUB = [(other % 11, 0) for other in range(300)]
@@ -27,6 +28,18 @@ HUB = [(other % 11, 0) for other in range(300)]
 
 def index_of(pairs):
     return torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
+
+
+def stack(layer, inputs, hidden, outputs, **options):
+    return Stack(inputs, outputs, layer=name_of(layer), hidden_channels=hidden, **options)
+
+
+def on(graph, x):
+    return GraphData.lazy({"x": lambda: x}, graph)
+
+
+def prepared(index, x, constant):
+    return on(Graph.from_edges(index, len(x)).to(x.device, x.dtype, x if constant else None), x)
 
 
 def randomised(module):
@@ -109,22 +122,41 @@ def test_sage_is_its_formula(normalize, pairs):
 @pytest.mark.parametrize("form", ["plain", "constant", "sparse", "large"])
 @pytest.mark.parametrize("layer", LAYERS)
 def test_every_fast_path_is_the_definition(layer, form, monkeypatch):
-    network = randomised(Network(layer, 40, [8, 12], 3, norm="batch", residual=True, heads=2))
-    index, x = torch.randint(50, (2, 200)), torch.randn(50, 40).double().relu()
-    expected, graph = network(x, index), Graph.from_edges(index, 50)
-    for block in network.blocks[:-1]:  # the backward pass of `expected` still needs the old ones
-        block.norm.running_mean, block.norm.running_var = (
-            block.norm.running_mean.clone(),
-            block.norm.running_var.clone(),
-        )
-    if form == "large":  # Numba, slabs and recycled memory
-        monkeypatch.setattr(backend, "LARGE", 0)
-        monkeypatch.setattr(memory, "SMALLEST", 1)
-        monkeypatch.setattr("hoplight.engine.ops.cpu.products.SLAB", 100)
-    graph.constant = x if form in ("constant", "sparse") else None
-    graph.sparse_constant = Csr.from_dense(x) if form == "sparse" else None
+    network = randomised(stack(layer, 140, [8, 12], 3, norm="batch", residual=True, heads=2))
+    index, x = torch.randint(50, (2, 200)), (torch.randn(50, 140).double() - (2 if form == "sparse" else 0)).relu()
+    expected = network(Data(x, index))
+    for block in network.blocks[:-1]:  # The backward pass of `expected` still needs the old ones.
+        block.norm.running_mean = block.norm.running_mean.clone()
+        block.norm.running_var = block.norm.running_var.clone()
+    if form == "large":
+        as_if_large(monkeypatch)
+    data = prepared(index, x, constant=form in ("constant", "sparse"))
+    assert isinstance(data.graph.sparse_if_possible(x), Csr) == (form == "sparse")
     for _ in range(2):
-        assert_same(network(x, graph), expected, list(network.parameters()))
+        assert_same(network(data), expected, list(network.parameters()))
+
+
+def as_if_large(monkeypatch):
+    """Numba, slabs and recycled memory."""
+    monkeypatch.setattr(backend, "LARGE", 0)
+    monkeypatch.setattr(memory, "SMALLEST", 1)
+    monkeypatch.setattr("hoplight.engine.ops.cpu.products.SLAB", 100)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("norm", ["batch", "layer"])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_gradient_penalty_is_the_same_on_large_tensors(layer, norm, training, monkeypatch):
+    network = randomised(stack(layer, 5, [8, 6], 3, norm=norm, residual=True, heads=2)).train(training)
+    index, x = torch.randint(30, (2, 120)), torch.randn(30, 5, dtype=torch.float64, requires_grad=True)
+
+    def gradients(data):
+        (slope,) = torch.autograd.grad(network(data).tanh().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), list(network.parameters()), materialize_grads=True)
+
+    expected = gradients(Data(x, index))
+    as_if_large(monkeypatch)
+    torch.testing.assert_close(gradients(prepared(index, x, constant=False)), expected, rtol=1e-7, atol=1e-7)
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -138,25 +170,25 @@ def test_no_tensor_is_edges_by_features(layer, monkeypatch):
             return out
 
     monkeypatch.setattr("hoplight.engine.ops.attention.CHUNK", 4096)
-    network, graph = Network(layer, 32, [32], 32, heads=2), Graph.from_edges(torch.randint(50, (2, 2000)), 50)
+    network, graph = stack(layer, 32, [32], 32, heads=2), Graph.from_edges(torch.randint(50, (2, 2000)), 50)
     with Largest() as largest:
-        network(torch.randn(50, 32), graph).sum().backward()
+        network(on(graph, torch.randn(50, 32))).sum().backward()
     assert 0 < largest.size < 2000 * 4
 
 
 @pytest.mark.parametrize("pooling", ["mean", "sum", "max"])
 def test_a_graph_is_the_same_in_any_batch_and_an_empty_one_keeps_its_row(pooling):
-    network = Network(GCNLayer, 3, [4], 2, pooling=pooling, dropout=0.5, norm="batch").eval()
+    network = stack(GCNLayer, 3, [4], 2, level="graph", pooling=pooling, dropout=0.5, norm="batch").eval()
     graphs = [Data(torch.randn(size, 3), torch.randint(max(size, 1), (2, size))) for size in (2, 9, 0)]
     batch = Batch.from_data_list(graphs)
-    together = network(batch.x, batch.edge_index, batch.batch, 3, embeddings=True)
-    nodes = network.hop(0, graphs[1].x, graphs[1].edge_index)
+    together = network(batch, embeddings=True)
+    nodes = network.hop(0, graphs[1].x, {"edge_index": graphs[1].edge_index}, None)
     torch.testing.assert_close(together[1], {"mean": nodes.mean, "sum": nodes.sum, "max": nodes.amax}[pooling](0))
     assert together[2].tolist() == [0, 0, 0, 0]
 
 
 def test_logits_are_never_normalised():
-    network = Network(SAGELayer, 3, [4], 2, layer_args={"normalize": True})
+    network = stack(SAGELayer, 3, [4], 2, layer_args={"normalize": True})
     assert [block.layer.normalize for block in network.blocks] == [True, False]
 
 
@@ -167,23 +199,44 @@ PYG = {
     "SSGConv": {"alpha": 0.1},
 }
 PLAIN = "GCNConv SAGEConv GATConv GATv2Conv GINConv EdgeConv TransformerConv GraphConv TAGConv SGConv ARMAConv"
-PLAIN += " LEConv GENConv ResGatedGraphConv FeaStConv AGNNConv LGConv ClusterGCNConv MFConv FiLMConv GeneralConv"
+PLAIN += (
+    " LEConv GENConv ResGatedGraphConv FeaStConv AGNNConv LGConv ClusterGCNConv MFConv FiLMConv GeneralConv GPSConv"
+)
 
 
 @pytest.mark.parametrize("name", [*PYG, *PLAIN.split()])
 def test_pyg_convolutions_by_import_path(name):
-    network = Network(import_layer(f"torch_geometric.nn.{name}"), 5, [8], 3, heads=2, layer_args=PYG.get(name))
-    check_layer(network, 0)
-    assert network(torch.randn(6, 5), Graph.from_edges(torch.randint(6, (2, 9)), 6)).shape == (6, 3)
+    network = stack(getattr(pyg, name), 5, [8], 3, heads=2, layer_args=PYG.get(name))
+    check_layers(network, 0)
+    assert network(prepared(torch.randint(6, (2, 9)), torch.randn(6, 5), constant=False)).shape == (6, 3)
 
 
-def test_a_changed_message_cannot_be_ignored_in_silence():
-    class Doubled(SAGELayer):
+@pytest.mark.parametrize("parent", [GCNLayer, SAGELayer, GINLayer])
+@pytest.mark.parametrize("how", ["subclass", "hook", "hook on a part"])
+def test_a_changed_step_is_never_skipped(parent, how):
+    changed = type(f"Changed{parent.__name__}", (parent,), {"update": lambda self, inputs: inputs.tanh()})
+    network = randomised(stack(changed if how == "subclass" else parent, 4, [4], 2))
+    x, index = torch.randn(NODES, 4).double(), torch.randint(NODES, (2, 30))
+    layer = network.blocks[0].layer
+    if how == "hook":
+        layer.register_message_forward_hook(lambda _, __, out: 2 * out)
+    for part in layer.children() if how == "hook on a part" else ():
+        part.register_forward_hook(lambda _, __, out: 2 * out)
+    torch.testing.assert_close(network(prepared(index, x, constant=True)), network(Data(x, index)))
+    assert network.hops is None
+
+
+@pytest.mark.parametrize("change", [lambda x, _: x.clamp(max=3), lambda x, training: F.dropout(x, 0.5, training)])
+def test_a_layer_whose_two_paths_disagree_is_refused(change):
+    class Edited(GINLayer):
+        def forward(self, x, edge_index):
+            return super().forward(x, edge_index)
+
         def message(self, x_j):
-            return 2 * x_j
+            return change(x_j, self.training)
 
-    with pytest.raises(UserError, match="Doubled gives one result edge by edge"):
-        check_layer(Network(Doubled, 4, [4], 2), 0)
+    with pytest.raises(UserError, match="Edited gives one result edge by edge"):
+        check_layers(stack(Edited, 4, [4], 2), 0)
 
 
 def test_recycled_memory_is_never_shared_with_a_live_view(monkeypatch):
@@ -199,8 +252,6 @@ def test_recycled_memory_is_never_shared_with_a_live_view(monkeypatch):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_what_is_cached_belongs_to_the_graph(layer):
-    network, x = randomised(Network(layer, 3, [4], 2)), torch.randn(NODES, 3).double()
+    network, x = randomised(stack(layer, 3, [4], 2)), torch.randn(NODES, 3).double()
     for index in torch.randint(NODES, (2, 2, 30)):
-        graph = Graph.from_edges(index, NODES)
-        graph.constant = x
-        torch.testing.assert_close(network(x, graph), network(x, index))
+        torch.testing.assert_close(network(prepared(index, x, constant=True)), network(Data(x, index)))

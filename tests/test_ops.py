@@ -1,5 +1,6 @@
 """Every kernel, on every backend, against a dense float64 formula."""
 
+import copy
 import importlib.util
 
 import numba
@@ -9,11 +10,11 @@ import torch.nn.functional as F
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from hoplight.engine.norm import BatchNorm, norm_relu_dropout
 from hoplight.engine.ops import backend
-from hoplight.engine.ops.activation import activate
 from hoplight.engine.ops.attention import attend
 from hoplight.engine.ops.cpu.loops import parallel
-from hoplight.engine.ops.dropout import draw_mask, dropout
+from hoplight.engine.ops.dropout import Dropout, draw_mask, dropout
 from hoplight.engine.ops.sparse import Csr, Sparsity, csr_product, spmm
 from hoplight.engine.ops.unit import unit_rows_
 
@@ -109,29 +110,35 @@ def test_attention_is_the_same_on_any_number_of_threads(threads):
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("shared", [False, True])
-@pytest.mark.parametrize("mode", ["none", "train", "eval"])
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("mode", ["none", "eval", 0.1, 0.7, None])
 @pytest.mark.parametrize("p", [0, 0.4])
-def test_activation(device, mode, p, shared):
+def test_activation(device, mode, p, fused):
+    """A number or None as the mode is the momentum of a batch norm in training."""
     x = leaf(1100, 7, device=device)
-    norm = torch.nn.BatchNorm1d(7).double().to(device).train(mode == "train")
-    for values in norm.weight, norm.bias, norm.running_mean, norm.running_var:
+    theirs = torch.nn.BatchNorm1d(7).double().to(device).train(mode != "eval")
+    theirs.momentum = 0.1 if isinstance(mode, str) else mode
+    for values in theirs.weight, theirs.bias, theirs.running_mean, theirs.running_var:
         values.data.uniform_(0.1, 2)
-    running = norm.running_mean.clone(), norm.running_var.clone()
-    normed = x if mode == "none" else F.batch_norm(x, *running, norm.weight, norm.bias, norm.training)
+    norm = copy.deepcopy(theirs)
+    norm.__class__, norm.spans_ranks, norm.weight, norm.bias = BatchNorm, True, theirs.weight, theirs.bias
+    if mode == "none":
+        norm = theirs = torch.nn.Identity()
     torch.manual_seed(1)
-    expected = normed.relu() * dropout(torch.ones_like(x), p)
+    expected = theirs(x).relu() * dropout(torch.ones_like(x), p)
     torch.manual_seed(1)
-    ours = activate(x, None if mode == "none" else norm, p, (lambda sums: sums) if shared else None)
-    assert_same(ours, expected, [x] if mode == "none" else [x, norm.weight, norm.bias])
-    torch.testing.assert_close((norm.running_mean, norm.running_var), running)
+    ours = norm_relu_dropout(x, norm, Dropout(p)) if fused else Dropout(p)(norm(x).relu())
+    assert_same(ours, expected, [x, *norm.parameters()])
+    torch.testing.assert_close(norm.state_dict(), theirs.state_dict())
 
 
 def test_activation_keeps_nan_and_takes_one_row(device):
-    assert activate(torch.full((2, 2), torch.nan, device=device), None, 0).isnan().all()
-    norm = torch.nn.BatchNorm1d(2).to(device)
-    out = activate(torch.tensor([[1.0, -1.0]], device=device), norm, 0)
-    assert out[0].tolist() == pytest.approx([1, 0], abs=1e-4)
+    assert (
+        norm_relu_dropout(torch.full((2, 2), torch.nan, device=device), torch.nn.Identity(), Dropout(0)).isnan().all()
+    )
+    norm, row = BatchNorm(2).to(device), torch.tensor([[1.0, -1.0]], device=device)
+    for out in norm_relu_dropout(row, norm, Dropout(0)), norm(row).relu():
+        assert out[0].tolist() == pytest.approx([1, 0], abs=1e-4)
     assert norm.running_var.tolist() == [1, 1]
 
 

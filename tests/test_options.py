@@ -5,39 +5,40 @@ import sys
 from pathlib import Path
 
 import pytest
+import samples
 import yaml
-from samples import train
+from samples import build, config, train
 
 from hoplight import cli
-from hoplight.config import Cli
-from hoplight.datasets.mutag import MUTAGDataModule
-from hoplight.presets import catalogue
+from hoplight.cli.presets import catalogue
+from hoplight.tasks import Task
+from hoplight.training.build import build_data
 
 
 @pytest.mark.parametrize("group", ["data", "experiment"])
 def test_every_preset_parses(group):
     for name in catalogue(group):
-        assert Cli([f"--{group}={name}"]).datamodule.folds == 10
+        assert build_data(config(f"--{group}={name}")).folds == 10
 
 
 def test_a_null_that_overrides_a_preset_is_saved():
-    Path("saved.yaml").write_text(yaml.safe_dump(Cli(["--data=arxiv", "--model.norm=null"]).dump()))
-    assert Cli(["--data=arxiv", "--config=saved.yaml"]).config.model.norm is None
+    Path("saved.yaml").write_text(config("--data=arxiv", "--model.norm=null").to_yaml())
+    assert config("--data=arxiv", "--config=saved.yaml")["model.norm"] is None
 
 
 def test_an_empty_section_says_nothing():
     Path("mine.yaml").write_text("data:\nmodel:\ntrainer:\n  # max_epochs: 5\n")
-    assert Cli(["--config=mine.yaml"]).dump() == Cli([]).dump()
+    assert config("--config=mine.yaml") == config()
 
 
 def test_the_reference_networks():
     assert train()["parameters"] == 7122
-    spec = MUTAGDataModule().spec
-    assert [block.dropout for block in Cli([]).instantiate_model(spec).network.blocks] == [0.1, 0.1, 0]
-    spec |= {"level": "node", "classes": list(map(str, range(40))), "nodes": {"numbers": ["x"] * 128, "categories": {}}}
-    arxiv = Cli(["--data=arxiv"])
-    assert sum(weight.numel() for weight in arxiv.instantiate_model(spec).parameters()) == 110_120
-    assert (arxiv.config.model.lr, arxiv.config.model.dropout, arxiv.config.trainer.max_epochs) == (0.01, 0.5, 500)
+    assert [block.dropout.p for block in build()[1].network.blocks] == [0.1, 0.1, 0]
+    data, task = build("--data=arxiv", f"--data.path={samples.arxiv_zip()}")
+    spec = data.spec | {"classes": list(map(str, range(40))), "nodes": {"numbers": ["x"] * 128, "categories": {}}}
+    assert sum(weight.numel() for weight in Task(spec, **task.hparams.model_args).parameters()) == 110_120
+    arxiv = config("--data=arxiv")
+    assert (arxiv["model.lr"], arxiv["model.dropout"], arxiv["trainer.max_epochs"]) == (0.01, 0.5, 500)
 
 
 def test_precedence_ignores_the_order_of_flags(capsys):
@@ -62,9 +63,13 @@ def test_precedence_ignores_the_order_of_flags(capsys):
 def test_a_data_or_model_file_builds_on_a_preset():
     Path("mine.yaml").write_text("data: cora\ndata.path: here\n")
     Path("wide.yaml").write_text("model: gin\nmodel.hidden_channels: 99\n")
-    config = Cli(["--data=mine.yaml", "--model=wide.yaml"]).config
-    assert (config.data.name, config.data.path, config.model.num_layers) == ("cora", str(Path.cwd() / "here"), 2)
-    assert (config.model.layer, config.model.hidden_channels) == ("hoplight.models.GINLayer", 99)
+    parsed = config("--data=mine.yaml", "--model=wide.yaml")
+    assert (parsed["data.name"], parsed["data.path"], parsed["model.num_layers"]) == (
+        "cora",
+        str(Path.cwd() / "here"),
+        2,
+    )
+    assert (parsed["model.layer"], parsed["model.hidden_channels"]) == ("hoplight.models.GINLayer", 99)
 
 
 @pytest.mark.parametrize(
@@ -72,11 +77,12 @@ def test_a_data_or_model_file_builds_on_a_preset():
     [
         ("--model.num_layers=5", [7, 32, 48, 64, 64, 64]),
         ("--model.hidden_channels=8", [7, 8, 8, 8]),
-        ("--data=cora --model.hidden_channels=[4,5,6,7]", [7, 4, 5, 6, 7]),
+        ("--config=shallow.yaml --model.hidden_channels=[4,5,6,7]", [7, 4, 5, 6, 7]),
     ],
 )
 def test_widths_and_depth(flags, widths):
-    assert Cli(flags.split()).instantiate_model(MUTAGDataModule().spec).network.widths == widths
+    Path("shallow.yaml").write_text("model.num_layers: 2")
+    assert build(*flags.split())[1].network.widths == widths
 
 
 @pytest.mark.parametrize(

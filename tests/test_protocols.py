@@ -14,13 +14,13 @@ from scipy import stats
 from torch_geometric.nn.models import CorrectAndSmooth, LabelPropagation
 
 import hoplight
+from hoplight.cli.commands import evaluate, tune
+from hoplight.cli.flags import to_args
 from hoplight.datasets.npz import NpzDataModule
 from hoplight.messages import UserError
-from hoplight.presets import to_args
 from hoplight.workflows import formats
-from hoplight.workflows.evaluate import evaluate
 from hoplight.workflows.report import paired
-from hoplight.workflows.tune import Study, tune
+from hoplight.workflows.study import Study
 
 QUICK = ["--trainer.max_epochs=3", "--workers=1", "--trainer.logger=false"]
 SECOND_TASK = {
@@ -108,9 +108,9 @@ def test_a_search_never_sees_the_test_labels_and_resumes():
         flags = [*NODES, *QUICK, f"--out=study{flip}"]
         if flip:
             tune([*flags, "--trials=2"])
-            Study(Path("studyTrue"), [], {}, 0).open().ask()  # as if killed in a trial
+            Study(Path("studyTrue"), None, {}, 0).open().ask()  # as if killed in a trial
         best = yaml.safe_load(tune([*flags, "--trials=4"]).read_text())
-        trials = Study(Path(f"study{flip}"), [], {}, 0).open().trials
+        trials = Study(Path(f"study{flip}"), None, {}, 0).open().trials
         studies.append((best, [(trial.params, trial.value) for trial in trials if trial.state.name == "COMPLETE"]))
     assert studies[0] == studies[1] and len(studies[0][1]) == 4
     rerun = samples.train("--config=studyTrue/best.yaml", "--trainer.max_epochs=3")
@@ -122,7 +122,7 @@ def test_bad_trials_are_pruned_or_fail_and_the_search_goes_on():
     Path("space.yaml").write_text("model.lr: [0.03, 0.0, 1.0e+30]\nmodel.hidden_channels: [[8, 8], 8]")
     options = {"search": "space.yaml", "trainer": {"max_epochs": 20}, "out": "study"}
     hoplight.tune(NODES, **options, trials=2, workers=2)
-    study = Study(Path("study"), [], {}, 0).open()
+    study = Study(Path("study"), None, {}, 0).open()
     for lr in [*["0.03"] * 5, "1e+30", "0.0"]:
         study.enqueue_trial({"model.lr": lr, "model.hidden_channels": "[8, 8]"})
     best = tune([*NODES, *to_args(options), "--trials=9", "--workers=1"])
@@ -133,7 +133,7 @@ def test_bad_trials_are_pruned_or_fail_and_the_search_goes_on():
 def test_nested_search_uses_each_folds_own_study():
     evaluate([*QUICK, "--folds=2", "--trials=3", "--out=table"])
     for fold in range(2):
-        best = Study(Path(f"table/mutag/gcn/fold{fold}-search"), [], {}, 0).best()
+        best = Study(Path(f"table/mutag/gcn/fold{fold}-search"), None, {}, 0).best()
         trial, final = (
             yaml.safe_load(Path("table/mutag/gcn", name, "config.yaml").read_text())
             for name in (f"fold{fold}-search/trials/{best.number}", f"fold{fold}-seed0")
@@ -150,11 +150,14 @@ def test_propagation_is_pygs_and_reads_training_labels_only(method):
         frames.append(hoplight.predict(f"run{flip}"))
     pd.testing.assert_frame_equal(*frames)
     data = NpzDataModule("graph.npz")
-    y, index, train = data.dataset.y, data.graph().edges["edge_index"], torch.arange(60) < 30
+    y, index, train = data.dataset.y, data.encoded().graph.edges["edge_index"], torch.arange(60) < 30
     if method == "labels":
         expected = LabelPropagation(50, 0.9)(y, index, train)
     else:
-        step, soft = CorrectAndSmooth(50, 0.8, 50, 0.8), hoplight.load("runFalse")(data.x, index).softmax(1).detach()
+        step, soft = (
+            CorrectAndSmooth(50, 0.8, 50, 0.8),
+            hoplight.load("runFalse")(data.encoded().x, index).softmax(1).detach(),
+        )
         expected = step.smooth(step.correct(soft, y[train], train, index), y[train], train, index)
     np.testing.assert_allclose(frames[1].iloc[:, 2:], expected / expected.sum(1, keepdim=True), atol=1e-4)
     assert result["metrics"]["test/acc"] == pytest.approx((expected.argmax(1) == y)[45:].float().mean())

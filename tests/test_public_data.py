@@ -19,8 +19,8 @@ def test_planetoid_is_what_pyg_reads(real, name):
         PlanetoidDataModule(name.lower(), str(real / "planetoid"), normalize=False),
         Planetoid("pyg", name)[0],
     )
-    assert torch.equal(data.x, theirs.x) and torch.equal(data.dataset.y.clamp(min=0), theirs.y)
-    assert edge_set(data.graph().edges["edge_index"]) == edge_set(theirs.edge_index)
+    assert torch.equal(data.encoded().x, theirs.x) and torch.equal(data.dataset.y.clamp(min=0), theirs.y)
+    assert edge_set(data.encoded().graph.edges["edge_index"]) == edge_set(theirs.edge_index)
     for stage, items in data.split.items():
         assert torch.equal(items, theirs[f"{stage}_mask"].nonzero()[:, 0])
 

@@ -33,7 +33,9 @@ def torchrun(*flags, port=None):
 
 def assert_like_one_rank(*flags):
     many, one = json.loads(Path("many/result.json").read_text()), samples.train(*flags, out="one")
-    assert many["counts"] == one["counts"] and many["metrics"] == pytest.approx(one["metrics"], rel=1e-6)
+    assert many["counts"] == one["counts"] and many["undefined"] == one["undefined"]
+    defined = [{k: v for k, v in result["metrics"].items() if v is not None} for result in (many, one)]
+    assert defined[0] == pytest.approx(defined[1], rel=1e-6)
     assert many["provenance"]["ranks"] > 1
 
 
@@ -113,3 +115,19 @@ def test_slurm_tasks_are_the_ranks(start):
     tasks = [start(*command, env=job | {"SLURM_PROCID": rank, "SLURM_NODEID": rank}) for rank in "01"]
     assert [task.communicate(timeout=300)[1] for task in tasks] == ["", ""]
     assert_like_one_rank(*NODES, *EXACT)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--model=custom.Net --task=custom.Focal --data.train_transform=custom.drop_edges --data.batch_size=149",
+        "--model=gps --task=custom.OwnHooks --data.batch_size=37 --trainer.strategy=ddp --trainer.sync_batchnorm=true",
+        f"{' '.join(NODES)} --task=custom.SelfSupervised --data.train_transform=custom.jitter",
+        f"{' '.join(NODES)} --task=custom.OwnHooks --model.class_weights=balanced --model.activation=elu",
+    ],
+)
+def test_own_code_on_two_ranks_matches_one(start, flags):
+    samples.npz(train_mask=torch.arange(60) < 41, val_mask=torch.arange(60) == 41, test_mask=torch.arange(60) > 41)
+    flags = [*EXACT, *flags.split(), "--trainer.max_epochs=2", "--trainer.use_distributed_sampler=false"]
+    assert start("train", *flags, "--trainer.devices=2", "--out=many").communicate(timeout=300)[1] == ""
+    assert_like_one_rank(*flags)

@@ -52,8 +52,8 @@ PLATEAU = ["--lr_scheduler=ReduceLROnPlateau", "--lr_scheduler.monitor=val/loss"
 )
 def test_a_crashed_run_ends_as_an_unbroken_one(flags, monkeypatch):
     samples.npz()
-    monkeypatch.setattr("hoplight.training.callbacks.SAVE_SECONDS", 0)
-    monkeypatch.setattr("hoplight.training.callbacks.SAVE_SHARE", 1e9)
+    monkeypatch.setattr("hoplight.training.best_and_last.SAVE_SECONDS", 0)
+    monkeypatch.setattr("hoplight.training.best_and_last.SAVE_SHARE", 1e9)
     flags = [*flags, "--trainer.max_epochs=7"]
     train(*flags, out="whole")
     with pytest.raises(RuntimeError, match="crash"):
@@ -96,6 +96,7 @@ def test_a_folder_resumes_only_its_own_run(capsys):
     samples.npz(graph=samples.communities(seed=1))
     with pytest.raises(UserError, match="data has changed"):
         train(*flags, "--trainer.max_epochs=4")
+    samples.npz()
     Path("run/checkpoints/last.ckpt").write_bytes(Path("run/checkpoints/last.ckpt").read_bytes()[:999])
     with pytest.raises(UserError, match="last.ckpt is cut short"):
         train(*flags)
@@ -131,4 +132,4 @@ def test_an_edited_layer_does_not_inherit_old_results(command, monkeypatch, caps
     run("  # a comment changes nothing")
     with pytest.raises(SystemExit):
         run(".tanh()")
-    assert "layer's code" in capsys.readouterr().err
+    assert "edited.py" in capsys.readouterr().err

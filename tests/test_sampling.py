@@ -11,8 +11,8 @@ from hoplight.data.sampling import Sampler, choose
 from hoplight.datasets.pyg import PyGDataModule
 from hoplight.graph import Graph
 from hoplight.messages import UserError
-from hoplight.presets import catalogue, find, read_yaml
 from hoplight.tasks import Task
+from hoplight.tasks.outputs import outputs
 
 
 def test_every_subset_is_equally_likely():
@@ -44,22 +44,22 @@ def test_sampled_aggregates_are_unbiased(norm):
     assert ((draws.mean(0) - graph.aggregate(x, norm)).abs() <= 4.5 * draws.std(0) / 1500**0.5 + 1e-12).all()
 
 
-@pytest.mark.parametrize("model", catalogue("model"))
+@pytest.mark.parametrize("model", samples.LAYERS)
 def test_unlimited_fanout_and_layerwise_evaluation_equal_full_batch(model, monkeypatch):
     monkeypatch.setattr("hoplight.data.sampling.CHUNK", 40)
     full, sampled = (
         PyGDataModule(samples.communities(), directed=True, fanout=f, batch_size=7) for f in (None, [-1] * 3)
     )
-    task = (
-        Task(full.spec, read_yaml(find("model", model))["model.layer"], 8, norm="batch", residual=True).double().eval()
-    )
+    task = Task(full.spec, layer=samples.LAYERS[model], hidden_channels=8, norm="batch", residual=True).double().eval()
     everything, some = torch.arange(60), torch.tensor([3, 17, 40])
-    expected = task.outputs(full, everything)[1]
+    expected = outputs(task, full)
     for batch in sampled.loader(everything, train=True, model=task):
-        torch.testing.assert_close(task(batch), expected[batch.items])
+        torch.testing.assert_close(task(batch), expected[batch.item_ids])
     sampled.fanout = [1, 1, 1]  # evaluation does not sample
-    torch.testing.assert_close(task.outputs(sampled, some)[1], expected[some])
-    torch.testing.assert_close(task.outputs(sampled, some, embeddings=True), task.outputs(full, some, embeddings=True))
+    torch.testing.assert_close(outputs(task, sampled, some), expected[some])
+    torch.testing.assert_close(
+        outputs(task, sampled, some, embeddings=True), outputs(task, full, some, embeddings=True)
+    )
 
 
 @pytest.mark.parametrize("mode", ["--data.fanout=[2,2,2]", "--gpus=2"])

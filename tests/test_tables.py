@@ -28,7 +28,14 @@ def text(table, separator=","):
 def content(data):
     dataset = data.dataset
     split = {stage: items.tolist() for stage, items in data.split.items()}
-    return dataset.item_ids(), dataset.col.tolist(), dataset.ptr.tolist(), data.x.tolist(), dataset.y.tolist(), split
+    return (
+        dataset.item_ids(),
+        dataset.col.tolist(),
+        dataset.ptr.tolist(),
+        data.encoded().x.tolist(),
+        dataset.y.tolist(),
+        split,
+    )
 
 
 def read_csv(path):
@@ -79,7 +86,7 @@ def test_gzip_parquet_and_ids_as_typed():
     assert content(TableDataModule("e.csv.gz", "n.parquet")) == content(clean)
     ids = np.array(clean.dataset.item_ids())
     listed = {frozenset(row) for row in samples.rows()[1][1:]}
-    assert {frozenset(pair) for pair in ids[clean.graph().edges["edge_index"].T]} == listed
+    assert {frozenset(pair) for pair in ids[clean.encoded().graph.edges["edge_index"].T]} == listed
     assert feature_names(clean.spec["nodes"]) == ["size", "kind=a", "kind=b"]
 
 
@@ -102,7 +109,7 @@ def test_ids_and_free_text_are_left_out_and_unlabelled_nodes_kept():
     data = TableDataModule(**samples.tables(nodes))
     assert feature_names(data.spec["nodes"]) == ["size", "kind=a", "kind=b"]
     assert "row, about" in " ".join(data.dataset.notes)
-    assert [len(items) for items in data.split.values()] == [40, 10, 9] and len(data.x) == 60
+    assert [len(items) for items in data.split.values()] == [40, 10, 9] and len(data.encoded().x) == 60
 
 
 def change(table, row, column, value):
@@ -147,12 +154,12 @@ def test_faults_name_the_file_and_row(nodes, edges, message):
 
 def test_options_that_settle_faults(monkeypatch):
     files = samples.tables(edges=[*EDGES(), ["n9", "new"]])
-    assert len(TableDataModule(**files, unknown_ids="add").x) == 61
-    assert len(TableDataModule(**files, unknown_ids="drop").x) == 60
+    assert len(TableDataModule(**files, unknown_ids="add").encoded().x) == 61
+    assert len(TableDataModule(**files, unknown_ids="drop").encoded().x) == 60
     monkeypatch.setattr("hoplight.datasets.tables.roles.MAX_CATEGORIES", 1)
     with pytest.raises(UserError, match="'kind' has 2 categories.*--data.ignore"):
         content(TableDataModule(**samples.tables()))
-    assert TableDataModule(**samples.tables(), ignore="KIND").x.shape == (60, 1)
+    assert TableDataModule(**samples.tables(), ignore="KIND").encoded().x.shape == (60, 1)
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)

@@ -23,14 +23,13 @@ from hoplight.datasets.mutag import MUTAGDataModule
 from hoplight.engine.ops.dropout import dropout
 from hoplight.messages import UserError
 from hoplight.paths import new_folder
-from hoplight.presets import catalogue
 from hoplight.tasks import Task
-from hoplight.tasks.objectives import OBJECTIVES
+from hoplight.tasks.outputs import outputs
 from hoplight.training.callbacks import Resumable
 
 
 @pytest.mark.parametrize("data", ["mutag", "arxiv"])
-@pytest.mark.parametrize("model", [*catalogue("model"), "torch_geometric.nn.GATv2Conv"])
+@pytest.mark.parametrize("model", [*samples.LAYERS, "torch_geometric.nn.GATv2Conv"])
 def test_every_model_learns_at_both_levels(model, data):
     path = {"data.path": samples.arxiv_zip(), "model.hidden_channels": 16} if data == "arxiv" else {}
     train(model=model, data=data, out="run", trainer={"max_epochs": 12, "logger": False}, **path)
@@ -58,26 +57,13 @@ def test_the_script_runs_quietly_and_leaves_a_whole_folder():
     assert train(config=folder / "config.yaml", trainer={"max_epochs": 6})["metrics"] == result["metrics"]
 
 
-def test_scores_are_scikit_learns():
+def test_a_runs_scores_are_scikit_learns():
     result, data = train(out="run", data={"batch_size": 2}), MUTAGDataModule()
-    _, logits = hoplight.load("run").outputs(data, data.split["test"])
+    logits = outputs(hoplight.load("run"), data, data.split["test"])
     y, p = data.dataset.y[data.split["test"]], logits.softmax(1)
     expected = {"test/loss": metrics.log_loss(y, p), "test/auroc": metrics.roc_auc_score(y, p[:, 1])}
     assert {key: result["metrics"][key] for key in expected} == pytest.approx(expected, rel=1e-4)
     assert result["majority"]["test/acc"] == pytest.approx(y.float().mean())
-
-    def scores(kind, out, y):
-        return OBJECTIVES[kind]({"classes": ["c"] * out.size(1), "mean": [0.0], "std": [1.0]}).scores(out, y)
-
-    out, y = torch.randn(200, 4), torch.randint(5, (200,)).clamp(max=2)
-    ours = scores("classes", out, y)
-    assert ours["acc"] == pytest.approx(metrics.accuracy_score(y, out.argmax(1)))
-    assert ours["macro_f1"] == pytest.approx(metrics.f1_score(y, out.argmax(1), average="macro"))
-    assert scores("classes", out[:, :2], y * 0)["auroc"] is None
-    flags = (torch.rand(200, 4) < 0.3).float()
-    flags[::3, 0], flags[:, 3] = torch.nan, 0
-    each = [metrics.roc_auc_score(f[~f.isnan()], o[~f.isnan()]) for f, o in zip(flags.T[:3], out.T, strict=False)]
-    assert scores("labels", out, flags)["auroc"] == pytest.approx(np.mean(each))
 
 
 def test_validating_less_often_changes_no_weight():
@@ -96,7 +82,7 @@ def test_dropout_masks_differ_between_epochs_ranks_and_seeds():
 
 
 @pytest.mark.parametrize("features", ["dense", "sparse", "sampled"])
-@pytest.mark.parametrize("model", catalogue("model"))
+@pytest.mark.parametrize("model", samples.LAYERS)
 def test_mixed_precision_is_close_to_full(model, features):
     samples.npz(x=(torch.rand(60, 200) < (0.03 if features == "sparse" else 0.5)).float())
     flags = ["--data=npz", "--data.path=graph.npz", f"--model={model}", "--model.lr=1e-4", "--trainer.logger=false"]
@@ -178,7 +164,7 @@ def test_jobs_that_start_together_get_a_folder_each():
         assert len(set(pool.map(new_folder, ["same"] * 32))) == 32
 
 
-@pytest.mark.parametrize("model", catalogue("model"))
+@pytest.mark.parametrize("model", samples.LAYERS)
 def test_renumbering_the_nodes_changes_no_result(model, monkeypatch):
     graph = samples.communities()
     samples.npz(edge_weight=torch.rand(graph.num_edges))

@@ -10,7 +10,7 @@ model.dropout: 0.0
 model.pooling: sum
 model.lr: 0.01
 trainer.max_epochs: 30
-trainer.check_val_every_n_epoch: 30  # keep the last epoch
+model.keep_epoch: last
 lr_scheduler:
   class_path: torch.optim.lr_scheduler.CosineAnnealingLR
   init_args:

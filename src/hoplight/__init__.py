@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from hoplight.messages import UserError
+
 __version__ = "0.1.0"
 __all__ = ["UserError", "evaluate", "explain", "load", "predict", "train", "tune"]
 

@@ -3,7 +3,8 @@
 import difflib
 import importlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 log = logging.getLogger("hoplight")
@@ -11,6 +12,16 @@ log = logging.getLogger("hoplight")
 
 class UserError(Exception):
     """A fault in the input. The message names the place, the cause and the remedy."""
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """For work that is repeated, whose notes have been printed once."""
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -12,11 +12,12 @@ def safe_name(name: str) -> str:
     return "".join(c if c.isalnum() or c in "-_+" else "_" for c in name[:80])
 
 
-def new_folder(name: str) -> Path:
-    Path("logs").mkdir(exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=f"{time.strftime('%Y%m%d-%H%M%S')}-{safe_name(name)}-", dir="logs"))
-    folder.chmod(Path("logs").stat().st_mode)
-    return Path("logs", folder.name)
+def new_folder(name: str, root: str | Path = "logs") -> Path:
+    root = Path(root).expanduser()
+    root.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=f"{time.strftime('%Y%m%d-%H%M%S')}-{safe_name(name)}-", dir=root))
+    folder.chmod(root.stat().st_mode)
+    return root / folder.name
 
 
 def read_result(folder: Path) -> dict[str, Any] | None:

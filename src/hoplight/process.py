@@ -25,7 +25,7 @@ NOISE = (
     ".*sync_dist=True",
     ".*GPU available but not used",
     ".*The `srun` command is available",
-    ".*`instantiate_classes`",
+    ".*overridden `on_after_batch_transfer` in `LightningModule` but",
 )
 
 

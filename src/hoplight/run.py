@@ -1,4 +1,4 @@
-"""One run, from flags to result.json."""
+"""One run, from its options to result.json. This is the place to start reading."""
 
 import json
 from collections.abc import Sequence
@@ -6,116 +6,82 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback
 
-from hoplight.config import Cli
+from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
-from hoplight.data.columns import width
 from hoplight.engine.ops import backend, memory
 from hoplight.files import write_text
 from hoplight.messages import log
-from hoplight.models.check import check_layer
 from hoplight.paths import new_folder
-from hoplight.process import speaking
 from hoplight.tasks import Task
-from hoplight.tasks.checks import check_memory, check_mode
-from hoplight.tasks.propagation import rescore
-from hoplight.training import devices, summary
-from hoplight.training.board import report
-from hoplight.training.callbacks import Keeper, Resumable
-from hoplight.training.checkpoint import load_weights, read_checkpoint
-from hoplight.training.code import layer_hash
-from hoplight.training.run_folder import LAST, claim, progress, write_config
-from hoplight.training.trainer import build_trainer
+from hoplight.tasks.checks import check_memory, check_mode, check_model
+from hoplight.training import board, devices, run_folder, summary
+from hoplight.training.build import build_data, build_task
+from hoplight.training.final_scores import score_kept_epoch
+from hoplight.training.identity import Identity
+from hoplight.training.trainer import build_trainer, lightning_errors
 
 
-def train(
-    args: list[str], callbacks: Sequence[Callback] = (), verbose: bool = True, test: bool = True
-) -> dict[str, Any]:
+def train(config: RunConfig, callbacks: Sequence[Callback] = (), test: bool = True) -> dict[str, Any]:
     """Train, or resume, and return what result.json holds plus the run's folder as "out"."""
-    first = devices.is_first()
-    with speaking(verbose and first):
-        cli = Cli(args)
-        for note in cli.options.outranked:
-            log.info(note)
-        hardware = devices.choose_devices(cli.config.gpus, cli.config.trainer)
-        task = _build_task(cli, hardware)
-        if cli.config.out is not None:
-            folder = Path(cli.config.out).expanduser()
-        else:  # only rank 0 writes, and a new run has nothing for the others to read
-            folder = new_folder(cli.name()) if first else Path("logs/.none")
-        elements = cli.datamodule.nodes_per_step() * max(task.network.widths)
-        with claim(folder) if first else nullcontext(), devices.few_threads(elements):
-            result = _run(cli, task, folder, hardware, callbacks, test)
-        if test:
-            summary.announce(result, folder)
-        return {**result, "out": str(folder)}
+    hardware = devices.choose_devices(config)
+    data, task = build_task(config, build_data(config))
+    check_mode(task.network, data, hardware.world)
+    check_memory(task.network, data, hardware.world, hardware.ranks, hardware.accelerator == "cuda")
+
+    folder = _choose_folder(config)
+    lock = run_folder.claim(folder) if devices.is_first() else nullcontext()
+    with lock, devices.few_threads(devices.step_elements(task, data)), backend.triton_kernels(config["triton"]):
+        if config["check_model"]:
+            check_model(task, data)
+        identity = Identity.of(config, data, task)
+        progress = run_folder.progress(folder, identity, config["allow_edits"])
+        if progress.result:
+            log.info("This run has already finished.")
+            result = progress.result
+        else:
+            if devices.is_first():
+                run_folder.begin(folder, config, identity)
+            result = _fit_and_score(config, task, data, folder, hardware, identity, progress.epochs, callbacks, test)
+    if test:
+        summary.announce(result, folder)
+    return {**result, "out": str(folder)}
 
 
-def _build_task(cli: Cli, hardware: devices.Hardware) -> Task:
-    config, data = cli.config, cli.datamodule
-    start = read_checkpoint(Path(config.ckpt_path).expanduser()) if config.ckpt_path else None
-    if start:  # the weights only make sense on features encoded as they were
-        data.spec = {**data.spec, **{key: start["hyper_parameters"]["spec"][key] for key in ("nodes", "edges")}}
-    task = cli.instantiate_model(data.spec)
-    world = hardware.ranks * config.trainer.num_nodes
-    check_mode(task.network, data, world)
-    check_memory(task.network, data, world, hardware.ranks, hardware.accelerator == "cuda")
-    check_layer(task.network, width(task.spec["edges"]) if config.model.edge_features else 0)
-    if start:
-        load_weights(task, start, config.ckpt_path, "Give the --model options that it was trained with.")
-    backend.use_triton = config.triton
-    return task
+def _choose_folder(config: RunConfig) -> Path:
+    if config["out"] is not None:
+        return Path(config["out"]).expanduser()
+    if not devices.is_first():  # Only rank 0 writes, and a new run has nothing for the others to read.
+        return Path("logs/.none")
+    return new_folder(f"{config.data_name}-{config.model_name}", config["trainer.default_root_dir"] or "logs")
 
 
-def _run(
-    cli: Cli, task: Task, folder: Path, hardware: devices.Hardware, callbacks: Sequence[Callback], test: bool
+def _fit_and_score(
+    config: RunConfig,
+    task: Task,
+    data: GraphDataModule,
+    folder: Path,
+    hardware: devices.Hardware,
+    identity: Identity,
+    epochs_done: int,
+    callbacks: Sequence[Callback],
+    test: bool,
 ) -> dict[str, Any]:
-    first = devices.is_first()
-    data, config = cli.datamodule, cli.dump() | {"out": None}  # so that --config config.yaml makes a new run
-    hashes = data.hashes() | {"layer_hash": layer_hash(task.hparams["layer"])}
-    epochs_done, finished = progress(folder, config, hashes)
-    if finished:
-        log.info("This run has already finished.")
-        return finished
-
-    keeper = Keeper(folder, hashes, epochs_done)
-    callbacks = [*callbacks, Resumable(cli.config.seed_everything)]
-    trainer, board = build_trainer(cli.trainer_options(), hardware, folder, keeper, callbacks, cli.config.timeout)
-    if first:
-        (folder / "result.json").unlink(missing_ok=True)
-        write_config(folder, config)
+    trainer, scores, kept = build_trainer(config, task, hardware, folder, epochs_done, callbacks)
     summary.describe(data, task)
     if epochs_done:
         log.info(f"Resuming after {epochs_done} epochs.")
     try:
-        trainer.fit(task, data, ckpt_path=folder / LAST if epochs_done else None, weights_only=True)
-        _score_best(trainer, task, data, keeper, test)
+        with lightning_errors():
+            trainer.fit(task, data, ckpt_path=folder / run_folder.LAST if epochs_done else None, weights_only=True)
+            score_kept_epoch(trainer, task, data, scores, kept, test)
         if test:
-            report(task, data, folder, board, config)
+            board.report(trainer, task, data, scores, folder, config)
     finally:
         memory.release()
-        if board:
-            board.close()
-    if not test:  # a search's trial
-        return {"metrics": task.scores, "metric": task.metric}
-    result = summary.result(task, data, trainer, keeper.state, cli.config.seed_everything)
-    if first:
+        board.close(trainer)
+    result = summary.result(config, trainer, task, data, scores, kept, identity, test)
+    if test and trainer.is_global_zero:
         write_text(folder / "result.json", json.dumps(result, indent=2) + "\n")
     return result
-
-
-def _score_best(trainer: Trainer, task: Task, data: GraphDataModule, keeper: Keeper, test: bool) -> None:
-    """Go back to the best epoch, and test it once."""
-    if keeper.state["weights"] is None:  # no epoch was asked for: score the weights as they are
-        keeper.remember(task, None)
-    keeper.write_best(trainer, task)
-    task.load_state_dict(keeper.state["weights"])
-    task.scores.clear()
-    trainer.loggers = []  # the curves are complete
-    trainer.validate(task, data, verbose=False)
-    if test:
-        trainer.test(task, data, verbose=False)
-    task.to(trainer.strategy.root_device)  # the Trainer has moved it to the CPU
-    if task.hparams["propagation"]:
-        rescore(task, data, ["val", "test"] if test else ["val"])

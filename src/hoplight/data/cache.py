@@ -16,6 +16,8 @@ from torch import Tensor
 from hoplight.files import replacing
 from hoplight.messages import UserError, log
 
+_unsaved: dict[Path, Any] = {}  # What could not be written, so that it is still made only once.
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("HOPLIGHT_CACHE") or platformdirs.user_cache_dir("hoplight"))
@@ -49,6 +51,8 @@ def locked(path: Path) -> Iterator[None]:
 def cached(name: str, key: str, make: Callable[[], Any]) -> Any:
     """`make()`, computed once. Its tensors come back memory-mapped, so only the rows used take memory."""
     path = cache_folder() / f"{name}-{key[:24]}.pt"
+    if path in _unsaved:
+        return _unsaved[path]
     with locked(path):
         with suppress(OSError, RuntimeError, EOFError, pickle.UnpicklingError):  # absent or damaged: make it again
             return torch.load(path, mmap=True, weights_only=True)
@@ -58,5 +62,6 @@ def cached(name: str, key: str, make: Callable[[], Any]) -> Any:
                 torch.save(value, file)
         except UserError:
             log.info(f"Cannot write to {path.parent}, so nothing is cached. Set HOPLIGHT_CACHE to another folder.")
+            _unsaved[path] = value
             return value
         return torch.load(path, mmap=True, weights_only=True)

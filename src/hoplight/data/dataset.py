@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hoplight.data.attributes import Attribute
 from hoplight.data.columns import Columns
+from hoplight.data.encoded import count_targets
 from hoplight.engine.graph import Graph
 from hoplight.engine.ops.sparse import Sparsity, offsets
 from hoplight.messages import UserError
@@ -39,14 +41,20 @@ class Dataset:
     unreadable: dict[int, str] = field(default_factory=dict)  # items kept only to hold their place, and why
     notes: list[str] = field(default_factory=list)
     about: dict[str, Any] = field(default_factory=dict)  # what the reader wants kept in the result and checkpoint
-    digest: str = ""
+    attributes: dict[str, Attribute] = field(default_factory=dict)  # whatever else a PyG source has
+    hashes: dict[str, str] = field(default_factory=dict)  # of the content
+
+    @property
+    def level(self) -> Literal["node", "graph"]:
+        """What the items are."""
+        return "node" if self.graph_ptr is None else "graph"
 
     def graph(self) -> Graph:
         return Graph(Sparsity(self.ptr, self.col, len(self.ptr) - 1), dict(self.entries), symmetric=not self.directed)
 
     def known(self) -> Tensor:
         """How many targets each item has."""
-        return (self.y >= 0).long() if self.kind == "classes" else (~self.y.isnan()).sum(1)
+        return count_targets(self.y)
 
     def item_ids(self) -> list[str]:
         return [str(i) for i in range(len(self.y))] if self.ids is None else json.loads(self.ids.numpy().tobytes())

@@ -1,41 +1,58 @@
 """Full-batch training: the whole graph, or this rank's part of it, is one step."""
 
 import inspect
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from hoplight.data.cache import cached, digest
-from hoplight.data.loaders import Batch, Placed
+from hoplight.data.encoded import Encoded
 from hoplight.engine import ranks
-from hoplight.engine.graph import Graph
+from hoplight.engine.batch import GraphData, Makers
+from hoplight.engine.graph import Graph, moved
 from hoplight.engine.locality import local_order, renumbered
-from hoplight.engine.ops.sparse import Csr
 from hoplight.engine.part import Part
 from hoplight.engine.partition import partition
 
 
-def own_part(whole: Graph, data_hash: str, device: torch.device) -> tuple[Graph, Tensor]:
-    """This rank's graph, and the node in each of its rows."""
-    order, world = local_order(whole.sparsity), ranks.position()[1]
-    if world == 1:
-        return renumbered(whole, order).to(device), order
-    key = digest([data_hash, world, Path(inspect.getfile(partition))])
-    owner = ranks.from_first(lambda: cached("partition", key, lambda: partition(whole.sparsity, world)))
-    part = Part(whole, owner, order, device)
-    return part, part.own
+class FullGraph:
+    """This rank's nodes on its device. With `renumber`, neighbours lie close in memory."""
 
+    def __init__(self, data: Encoded, device: torch.device, dtype: torch.dtype, data_hash: str, renumber: bool) -> None:
+        (rank, world), whole = ranks.position(), data.graph
+        # Other attributes, such as `edge_type` or `face`, are tied to the old numbers.
+        renumber = renumber and len(data.node_attributes()) == len(data.attributes)
+        self.nodes = local_order(whole.sparsity) if renumber else torch.arange(len(data.x))
+        if world > 1:
+            key = digest([data_hash, world, Path(inspect.getfile(partition))])
+            owner = ranks.from_first(lambda: cached("partition", key, lambda: partition(whole.sparsity, world)))
+            self.nodes = self.nodes[owner[self.nodes] == rank]
+        x = data.x.index_select(0, self.nodes).to(device, dtype)
+        graph: Graph
+        if world > 1:
+            graph = Part(whole.to(torch.device("cpu"), dtype), owner, self.nodes, x)
+        else:
+            graph = (renumbered(whole, self.nodes) if renumber else whole).to(device, dtype, constant=x)
+        self.data = replace(data, x=x, graph=graph, y=moved(data.y, device, dtype), device=device, dtype=dtype)
+        self.makers: Makers = {"x": lambda: x} | self.data.node_makers(self.nodes)
+        if world == 1:
+            self.makers |= self.data.edge_makers(graph)
+        if world == 1 and not renumber:
+            self.makers |= self.data.attribute_makers(0)
 
-def mark_constant(graph: Graph, x: Tensor, all_nodes: int) -> None:
-    graph.constant = x
-    if x.size(1) > 128 and ranks.sum_over_ranks(x.count_nonzero()) < 0.1 * all_nodes * x.size(1):  # bags of words
-        graph.sparse_constant = Csr.from_dense(x)
+    def batch(self, items: Tensor, split: dict[str, Tensor]) -> GraphData:
+        """The step that predicts these nodes. It shows no other node's label."""
+        data, device = self.data, self.data.device
+        row_of = torch.full((len(data.y),), -1).index_copy_(0, self.nodes, torch.arange(len(self.nodes)))
+        own = items[row_of[items] >= 0]
+        share = data.share(own, items)
+        makers = self.makers | {"y": lambda: data.y[own.to(device)]}
+        for stage, members in split.items():
+            makers[f"{stage}_mask"] = partial(self._mask, members)
+        return GraphData.lazy(makers, data.graph, own.to(device), row_of[own].to(device), share)
 
-
-def full_batch(data: Placed, items: Tensor) -> list[Batch]:
-    assert data.nodes is not None
-    total = int(data.known[items.numpy()].sum())
-    rows = torch.full((len(data.y),), -1).index_copy_(0, data.nodes, torch.arange(len(data.nodes)))[items]
-    items, rows = items[rows >= 0].to(data.device), rows[rows >= 0].to(data.device)
-    return [Batch(data.x, data.graph, items, data.y[items], total, rows)]
+    def _mask(self, members: Tensor) -> Tensor:
+        return torch.isin(self.nodes, members).to(self.data.device)

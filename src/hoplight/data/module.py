@@ -1,30 +1,39 @@
 """The LightningDataModule that every source extends. A source only says which files it needs and how to read them."""
 
+import copy
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
 from hoplight.data.cache import digest
 from hoplight.data.dataset import Dataset
-from hoplight.data.full import full_batch, mark_constant, own_part
-from hoplight.data.loaders import Batch, GraphLoader, Placed, Steps
+from hoplight.data.encoded import Encoded
+from hoplight.data.full import FullGraph
+from hoplight.data.graph_loader import GraphLoader
+from hoplight.data.loaders import Redrawn, Repeated, Shuffle
 from hoplight.data.parsed import cache_key, parsed
 from hoplight.data.sampling import NeighbourLoader, layerwise_batch
-from hoplight.data.spec import Spec, fit_spec
+from hoplight.data.spec import Spec, encode, fit_spec, with_transforms
 from hoplight.data.splits import split
+from hoplight.data.transforms import build_transform, pre_transformed, seeded, transformed
 from hoplight.engine import ranks
-from hoplight.engine.graph import Graph
-from hoplight.messages import UserError
+from hoplight.engine.batch import GraphData
+from hoplight.messages import UserError, silence
+from hoplight.names import name_of
+
+Batches = Iterable[GraphData]
 
 
 class GraphDataModule(LightningDataModule):
-    """Splits, encodes, caches and batches what `read` returns.
+    """Splits, encodes, transforms, caches and batches what `read` returns.
 
     Args:
         batch_size: Graphs (default 32) or sampled seed nodes (default 1024) a step, over all ranks together.
@@ -32,7 +41,12 @@ class GraphDataModule(LightningDataModule):
         folds: Where the data has no split of its own: one fold tests, and a fold's worth of the rest validates.
         fold: Which fold tests, or which of the data's own splits to use.
         split_seed: Seeds the folds, apart from the training seed.
+        pre_transform: Applied to each graph once, and cached. An import path, class_path and init_args, or a list.
+        train_transform: Applied to a graph each time that it is trained on. It is named in the same way.
+        node_inputs: Node attributes, such as pos, to add to the features x.
     """
+
+    trained: Spec | None = None  # A trained model's spec, when this is new data to predict on.
 
     def __init__(
         self,
@@ -41,6 +55,9 @@ class GraphDataModule(LightningDataModule):
         folds: int = 10,
         fold: int = 0,
         split_seed: int = 0,
+        pre_transform: Any = None,
+        train_transform: Any = None,
+        node_inputs: list[str] | str | None = None,
     ) -> None:
         super().__init__()
         for name, value, least in ("batch_size", batch_size, 1), ("folds", folds, 2), ("split_seed", split_seed, 0):
@@ -50,8 +67,12 @@ class GraphDataModule(LightningDataModule):
             raise UserError(f"--data.fanout is {fanout}. Give a positive number, or -1 for all, for each layer.")
         self.batch_size, self.fanout = batch_size, fanout
         self.folds, self.fold, self.split_seed = folds, fold, split_seed
-        self.trained: Spec | None = None  # a trained model's spec, when this is new data to predict on
-        self._placed: dict[tuple[Any, ...], Placed] = {}
+        self.pre_transform, self.train_transform = name_of(pre_transform), name_of(train_transform)
+        self.node_inputs = node_inputs.split(",") if isinstance(node_inputs, str) else node_inputs or []
+        self._seed = torch.initial_seed()  # So `seed_everything` governs the shuffling, as it does a DataLoader's.
+        self._placed: dict[tuple[Any, ...], Any] = {}
+
+    # What a source defines.
 
     def files(self) -> list[Path]:
         """The files or folders that `read` needs, downloaded if need be. With none, nothing is cached."""
@@ -60,93 +81,155 @@ class GraphDataModule(LightningDataModule):
     def read(self, *files: Path) -> Dataset:
         raise NotImplementedError
 
+    def changes_on_access(self) -> bool:
+        """Whether the source is random, so that each epoch must `read_again`."""
+        return False
+
+    def read_again(self, items: Tensor) -> Dataset:
+        """Just these graphs, or the one graph, afresh."""
+        raise NotImplementedError
+
+    # From the source to what a model sees.
+
     @cached_property
     def dataset(self) -> Dataset:
         return parsed(self.read, self.files(), self._cache_key)
 
     @cached_property
-    def _cache_key(self) -> str:
-        """Taken once, before anything is read: from then on `vars` also holds what came of the data."""
-        usual = vars(GraphDataModule())
-        own = {name: value for name, value in vars(self).items() if name not in usual and not name.startswith("_")}
-        return cache_key(self.read, self.files(), [type(self).__name__, own, self.trained])
-
-    @cached_property
     def split(self) -> dict[str, Tensor]:
         return split(self.dataset, self.folds, self.fold, self.split_seed)
 
-    def hashes(self) -> dict[str, str]:
-        return {"data_hash": self.dataset.digest, "split_hash": digest(self.split.values())}
-
     @cached_property
     def spec(self) -> Spec:
-        return self.trained or fit_spec(self.dataset, self.split["train"])
+        spec = fit_spec(self.dataset, self.split["train"])
+        return with_transforms(spec, self.pre_transform, self.node_inputs, self.encoded)
 
-    @cached_property
-    def x(self) -> Tensor:
-        return self.dataset.nodes.encode(self.spec["nodes"])
+    def encoded(self, spec: Spec | None = None) -> Encoded:
+        """All the data as a model sees it in evaluation."""
+        spec = spec or self.spec
+        return self._pre_transformed(spec).with_inputs(spec.get("node_inputs", []))
 
-    def graph(self, dtype: torch.dtype = torch.float32) -> Graph:
-        """The whole graph, with its edge features encoded if they are the ones in the spec."""
-        graph, edges, encoding = self.dataset.graph(), self.dataset.edges, self.spec["edges"]
-        if edges and encoding and edges.categories.keys() >= encoding["categories"].keys():
-            graph.entries["edge_attr"] = edges.encode(encoding).to(dtype)
-        return graph
+    def hashes(self) -> dict[str, str]:
+        given = digest([self.dataset.splits, self.dataset.groups])[:12]
+        return self.dataset.hashes | {"given_split_hash": given, "split_hash": digest(self.split.values())}
 
-    def mode(self, world: int) -> Literal["graphs", "sampled", "partitioned", "full"]:
-        if self.dataset.graph_ptr is None:
-            return "sampled" if self.fanout else "partitioned" if world > 1 else "full"
-        if self.fanout:
-            raise UserError(
-                "--data.fanout samples one large graph, but this data is many graphs. Use --data.batch_size."
-            )
-        return "graphs"
+    def for_model(self, spec: Spec, new: bool = False) -> Self:
+        """A copy that encodes its data as a trained model expects. `new` data is also read as the model's was."""
+        other = copy.copy(self)
+        other.spec, other._placed = spec, {}
+        if new:
+            other.trained = spec
+            for name in "dataset", "split", "_cache_key":
+                vars(other).pop(name, None)
+        return other
 
-    def nodes_per_step(self) -> float:
-        share = 1 if self.dataset.graph_ptr is None else min(1, (self.batch_size or 32) / len(self.dataset.y))
-        return share * (len(self.dataset.ptr) - 1)
+    # Batches.
 
-    def train_dataloader(self) -> Iterable[Batch]:
+    def train_dataloader(self) -> Batches:
         return self.loader(self.split["train"], train=True)
 
-    def val_dataloader(self) -> Iterable[Batch]:
-        return Steps(self.loader(self.split["val"]))  # the same every epoch, so built once
+    def val_dataloader(self) -> Batches:
+        loader = self.loader(self.split["val"])
+        return Repeated(loader) if isinstance(loader, GraphLoader) else loader
 
-    def test_dataloader(self) -> Iterable[Batch]:
+    def test_dataloader(self) -> Batches:
         return self.loader(self.split["test"])
 
-    def predict_dataloader(self) -> Iterable[Batch]:
+    def predict_dataloader(self) -> Batches:
         return self.loader(torch.arange(len(self.dataset.y)))
 
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return batch  # the loaders build it there, and may keep features on the host on purpose
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if isinstance(batch, GraphData):  # Our loaders build it there, and may keep features on the host on purpose.
+            return batch
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
-    @torch.inference_mode(False)  # training may reuse what is prepared for an evaluation
-    def loader(self, items: Tensor, train: bool = False, model: Any = None) -> Iterable[Batch]:
+    def mode(self, world: int) -> Literal["graphs", "sampled", "partitioned", "full"]:
+        if self.dataset.level == "graph":
+            if self.fanout:
+                raise UserError(
+                    "--data.fanout samples one large graph, but this data is many graphs. Use --data.batch_size."
+                )
+            return "graphs"
+        if self.fanout:
+            return "sampled"
+        return "partitioned" if world > 1 else "full"
+
+    def step_size(self, train: bool) -> int:
+        """How many items a step predicts, at most."""
+        if self.dataset.level == "graph":
+            return (self.batch_size or 32) * (1 if train else 8)
+        return (self.batch_size or 1024) if self.fanout and train else len(self.dataset.y)
+
+    def loader(self, items: Tensor, train: bool = False, model: Any = None) -> Batches:
         """Batches of these items, on the device and in the precision of the model."""
         model = model or (self.trainer and self.trainer.lightning_module)
-        key = (model.device, model.dtype) if model else (torch.device("cpu"), torch.float32)
-        mode = self.mode(ranks.position()[1])
-        if key not in self._placed:
-            self._placed[key] = self._place(mode, *key)
-        data = self._placed[key]
+        # A model that can run on pieces of the graph does not rely on the nodes' numbers.
+        renumber = getattr(getattr(model, "network", None), "hops", None) is not None
+        placement = (model.device, model.dtype, renumber) if model else (torch.device("cpu"), torch.float32, False)
         epoch = partial(getattr, self.trainer, "current_epoch") if self.trainer else count().__next__
-        if mode == "graphs":
-            size = self.batch_size or 32
-            return GraphLoader(data, items, size, epoch) if train else GraphLoader(data, items, 8 * size)
-        if self.fanout and train:
-            return NeighbourLoader(data, items, self.batch_size or 1024, epoch, self.fanout)
-        return Steps(layerwise_batch(data, items) if self.fanout else full_batch(data, items))
+        seed = ranks.from_first(lambda: self._seed)
+        shuffled = train and not getattr(self.trainer, "overfit_batches", 0)
+        shuffle = (lambda: np.random.default_rng([seed, epoch()])) if shuffled else None
 
-    def _place(self, mode: str, device: torch.device, dtype: Any) -> Placed:
-        graph = self.graph(dtype)
+        def draw() -> Batches:
+            with seeded(seed, epoch(), int(items[0])), silence(), torch.inference_mode(False):
+                data = self._draw(items, train)
+                own_items = items if data.graph_ptr is None else torch.arange(len(items))
+                return self._batches(self._place(data, placement[0], placement[1], False), own_items, train, shuffle)
+
+        if self.changes_on_access() or (train and self.train_transform):
+            return Redrawn(draw, -(-len(items) // self.step_size(train)))
+        with torch.inference_mode(False):  # Training may reuse what is prepared for an evaluation.
+            if placement not in self._placed:
+                self._placed[placement] = self._place(self.encoded(), *placement)
+            return self._batches(self._placed[placement], items, train, shuffle)
+
+    def _draw(self, items: Tensor, train: bool) -> Encoded:
+        """The one graph, or just these graphs, after every transform."""
+        if self.changes_on_access():
+            data = encode(self.read_again(items), self.spec)
+            if data.graph_ptr is not None:
+                data, items = replace(data, item_ids=items), torch.arange(len(items))
+            if self.spec.get("pre_transform"):
+                data = pre_transformed(data, self.spec["pre_transform"], None, None)
+        else:
+            if ("pre-transformed",) not in self._placed:
+                self._placed["pre-transformed",] = self._pre_transformed(self.spec)
+            data = self._placed["pre-transformed",]
+        if train and self.train_transform:
+            option = "--data.train_transform"
+            data = transformed(data.with_labels_of(items), build_transform(self.train_transform, option), items, option)
+        return data.with_inputs(self.spec.get("node_inputs", []))
+
+    def _place(self, data: Encoded, device: torch.device, dtype: Any, renumber: bool) -> Any:
+        mode = self.mode(ranks.position()[1])
         if mode in ("graphs", "sampled"):
-            x = self.x if mode == "sampled" else self.x.to(device, dtype)
-            return Placed(self.dataset, x, graph.to(device), device, dtype)
-        graph, nodes = own_part(graph, self.dataset.digest, device)
-        # Read through a second mapping of the cache, which goes at once, and other ranks' rows with it.
+            return data.to(device, dtype, with_features=mode == "graphs")
+        return FullGraph(data, device, dtype, self.dataset.hashes["data_hash"], renumber)
+
+    def _batches(self, placed: Any, items: Tensor, train: bool, shuffle: Shuffle | None) -> Batches:
+        if isinstance(placed, FullGraph):
+            return Repeated([placed.batch(items, {} if self.trained else self.split)])
+        if not self.fanout:
+            return GraphLoader(placed, items, self.step_size(train), shuffle)
+        if train:
+            return NeighbourLoader(placed, items, self.step_size(train), shuffle, self.fanout)
+        return Repeated([layerwise_batch(placed, items)])
+
+    def _pre_transformed(self, spec: Spec) -> Encoded:
+        # The features come through a mapping of the cache that is closed when they are no longer needed. That frees
+        # the rows of other ranks, and the rows in their old order.
         files = self.files()
-        columns = (parsed(self.read, files, self._cache_key) if files else self.dataset).nodes.take(nodes)
-        x = columns.encode(self.spec["nodes"]).to(device, dtype)
-        mark_constant(graph, x, len(self.dataset.y))
-        return Placed(self.dataset, x, graph, device, dtype, nodes)
+        nodes = parsed(self.read, files, self._cache_key).nodes if files else self.dataset.nodes
+        data = encode(replace(self.dataset, nodes=nodes), spec)
+        if not spec.get("pre_transform"):
+            return data
+        encoding = spec["nodes"], spec["edges"]
+        return pre_transformed(data, spec["pre_transform"], digest([self.dataset.hashes]), encoding)
+
+    @cached_property
+    def _cache_key(self) -> str:
+        """Of the files and of the options that a source adds to ours."""
+        ours = {*vars(GraphDataModule()), *dir(GraphDataModule)}
+        options = {name: value for name, value in vars(self).items() if name not in ours and not name.startswith("_")}
+        return cache_key(self.read, self.files(), [type(self).__name__, options, self.trained])

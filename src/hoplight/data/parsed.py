@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from hoplight.data.attributes import Attribute
 from hoplight.data.cache import cached, digest
 from hoplight.data.columns import Columns
 from hoplight.data.dataset import Dataset
@@ -26,10 +27,20 @@ def cache_key(read: Callable[..., Dataset], files: list[Path], options: Any) -> 
 def parsed(read: Callable[..., Dataset], files: list[Path], key: str) -> Dataset:
     """`read(*files)`. With no files there is nothing to key on, so nothing is cached."""
     plain = cached("data", key, lambda: _plain(read(*files))) if files else _plain(read())
-    return Dataset(**plain | {name: Columns(**plain[name]) for name in ("nodes", "edges") if plain[name]})
+    columns = {name: Columns(**plain[name]) for name in ("nodes", "edges") if plain[name]}
+    attributes = {name: Attribute(**fields) for name, fields in plain["attributes"].items()}
+    return Dataset(**plain | columns | {"attributes": attributes})
 
 
 def _plain(data: Dataset) -> dict[str, Any]:
+    """As tensors and plain values, with the hashes filled in."""
+    plain = {name: vars(value) if isinstance(value, Columns) else value for name, value in vars(data).items()}
+    attributes = {name: attribute.plain() for name, attribute in data.attributes.items()}
     features = [value for columns in (data.nodes, data.edges) if columns for value in vars(columns).values()]
-    data.digest = digest([data.ptr, data.col, *data.entries.values(), *features, data.y, data.classes, data.graph_ptr])
-    return {name: vars(value) if isinstance(value, Columns) else value for name, value in vars(data).items()}
+    content = [data.ptr, data.col, *data.entries.values(), *features, data.y, data.classes, data.graph_ptr]
+    hashes = {"data_hash": digest(content)}
+    if attributes:
+        hashes["attributes_hash"] = digest(
+            [*attributes, *(v for fields in attributes.values() for v in fields.values())]
+        )
+    return plain | {"attributes": attributes, "hashes": hashes}

@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from hoplight.data.loaders import Batch, Loader, Placed
+from hoplight.data.encoded import Encoded
+from hoplight.data.loaders import Loader, Shuffle
 from hoplight.engine import ranks
+from hoplight.engine.batch import GraphData, Share
 from hoplight.engine.graph import Graph
 from hoplight.engine.ops.sparse import Sparsity, offsets, select_rows
 from hoplight.engine.subgraph import Subgraph
 
+Hop = Callable[[int, Tensor, Graph], Tensor]
 CHUNK = 2**18  # entries to one step of layer-by-layer evaluation
 
 
@@ -65,37 +68,48 @@ class Sampler:
         return sources
 
 
+class Hops:
+    """A sampled neighbourhood: a graph for each layer, whose targets are the next one's sources."""
+
+    def __init__(self, graphs: list[Subgraph]) -> None:
+        self.graphs = graphs
+
+    def run(self, layer: Hop, x: Tensor, depth: int) -> Tensor:
+        for index, graph in enumerate(self.graphs[:depth]):
+            x = layer(index, x, graph)
+        return x[: self.graphs[-1].sparsity.num_rows]  # The seeds come first.
+
+
 class NeighbourLoader(Loader):
     """Seed nodes with a sampled neighbourhood. Features stay on the host, and only the rows needed are read."""
 
     def __init__(
-        self, data: Placed, items: Tensor, batch_size: int, epoch: Callable[[], int], fanout: list[int]
+        self, data: Encoded, items: Tensor, batch_size: int, shuffle: Shuffle | None, fanout: list[int]
     ) -> None:
-        super().__init__(data, items, batch_size, epoch)
+        super().__init__(data, items, batch_size, shuffle)
         self.fanout, self.hops = fanout, Sampler(data.graph)
 
-    def __iter__(self) -> Iterator[Batch]:
-        for items, total in self.steps():  # only now: Lightning makes the iterator before it restores the epoch
-            yield self.build(torch.tensor(items), total)
+    def __iter__(self) -> Iterator[GraphData]:
+        for items, share in self.steps():
+            yield self.build(torch.tensor(items, device=self.data.device), share)
 
-    def build(self, items: Tensor, total: int) -> Batch:
-        data, graphs = self.data, []
-        nodes = items = items.to(data.device)
-        for fanout in self.fanout:  # outwards from the seeds: the last layer's hop comes first
+    def build(self, seeds: Tensor, share: Share) -> GraphData:
+        data, nodes, graphs = self.data, seeds, []
+        for fanout in self.fanout:  # This goes outwards from the seeds, so the last layer's hop comes first.
             graph, nodes = self.hops.hop(nodes, fanout)
-            graph.total = ranks.total_if_shared()
             graphs.append(graph)
         x = data.x.index_select(0, nodes.cpu()).to(data.device, data.dtype)
-        return Batch(x, graphs[::-1], items, data.y[items], total)
+        makers = {"x": lambda: x, "y": lambda: data.y[seeds], **data.node_makers(nodes)}
+        return GraphData.lazy(makers, Hops(graphs[::-1]), seeds, share=share)
 
 
 class Layerwise:
     """Exact outputs for some nodes: one layer at a time, in chunks, with activations kept on the host."""
 
-    def __init__(self, data: Placed, items: Tensor) -> None:
+    def __init__(self, data: Encoded, items: Tensor) -> None:
         self.data, self.items, self.hops = data, items, Sampler(data.graph)
 
-    def run(self, layer: Callable[[int, Tensor, Graph], Tensor], x: Tensor, depth: int) -> Tensor:
+    def run(self, layer: Hop, x: Tensor, depth: int) -> Tensor:
         sparsity, needed = self.data.graph.sparsity, [self.items.unique()]
         for _ in range(depth - 1):  # each layer computes only the rows that the next one reads
             reached = torch.zeros(sparsity.num_rows, dtype=torch.bool, device=self.data.device)
@@ -121,7 +135,9 @@ class Layerwise:
         return nodes.split(step.unique_consecutive(return_counts=True)[1].tolist())
 
 
-def layerwise_batch(data: Placed, items: Tensor) -> list[Batch]:
-    total, (rank, world) = int(data.known[items.numpy()].sum()), ranks.position()
-    share = items.tensor_split(world)[rank].to(data.device)
-    return [Batch(data.x, Layerwise(data, share), share, data.y[share], total)]
+def layerwise_batch(data: Encoded, items: Tensor) -> GraphData:
+    rank, world = ranks.position()
+    own = items.tensor_split(world)[rank]
+    share, own = data.share(own, items), own.to(data.device)
+    makers = {"x": lambda: data.x, "y": lambda: data.y[own], **data.node_makers(torch.arange(len(data.y)))}
+    return GraphData.lazy(makers, Layerwise(data, own), own, share=share)

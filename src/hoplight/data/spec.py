@@ -1,12 +1,15 @@
 """What flows from the data to the model, and on into its checkpoint."""
 
-from typing import Any, Literal, TypedDict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal, NotRequired, TypedDict
 
 import torch
 from torch import Tensor
 
-from hoplight.data.columns import Encoding
+from hoplight.data.columns import Columns, Encoding, width
 from hoplight.data.dataset import Dataset, Kind
+from hoplight.data.encoded import Encoded
 from hoplight.messages import UserError
 
 
@@ -22,6 +25,9 @@ class Spec(TypedDict):
     mean: list[float]  # of the training targets; for classes, their frequencies
     std: list[float]
     about: dict[str, Any]
+    pre_transform: NotRequired[Any]
+    node_inputs: NotRequired[list[str]]
+    widths: NotRequired[list[int]]  # of x and edge_attr, where those two may have changed them
 
 
 def fit_spec(data: Dataset, train: Tensor) -> Spec:
@@ -38,16 +44,43 @@ def fit_spec(data: Dataset, train: Tensor) -> Spec:
     nodes = torch.zeros(len(data.y), dtype=torch.bool).index_fill_(0, train, True)
     if data.graph_ptr is not None:
         nodes = nodes.repeat_interleave(data.graph_ptr.diff())
+    edges: Any = data.edges and nodes.repeat_interleave(data.ptr.diff()) & (data.entries["count"] > 0)
     return Spec(
-        level="node" if data.graph_ptr is None else "graph",
+        level=data.level,
         kind=data.kind,
         classes=data.classes,
         metric=data.metric,
         nodes=data.nodes.fit(nodes),
-        edges=data.edges.fit(nodes.repeat_interleave(data.ptr.diff()) & (data.entries["count"] > 0))
-        if data.edges
-        else None,
+        edges=data.edges.fit(edges) if data.edges else None,
         mean=mean.tolist(),
         std=std.masked_fill(std == 0, 1).tolist(),
         about=data.about,
     )
+
+
+def with_transforms(spec: Spec, pre_transform: Any, node_inputs: list[str], encoded: Callable[[Spec], Encoded]) -> Spec:
+    """A model needs the same transforms on new data, so its spec names them."""
+    if not (pre_transform or node_inputs):
+        return spec
+    spec = {**spec, "pre_transform": pre_transform, "node_inputs": node_inputs}
+    data = encoded(spec)
+    edge_attr = data.graph.entries.get("edge_attr")
+    return {**spec, "widths": [data.x.size(1), 0 if edge_attr is None else edge_attr[0].numel()]}
+
+
+def input_widths(spec: Spec) -> list[int]:
+    """The number of columns in x, and in edge_attr."""
+    return spec.get("widths") or [width(spec["nodes"]), width(spec["edges"])]
+
+
+def encode(data: Dataset, spec: Spec) -> Encoded:
+    """Edge features are left out unless they are the ones in the spec."""
+    graph, attributes, encoding = data.graph(), dict(data.attributes), spec["edges"]
+    listed = attributes.pop("edge_attr", None)
+    if data.edges and encoding and data.edges.categories.keys() >= encoding["categories"].keys():
+        graph.entries["edge_attr"] = data.edges.encode(encoding)
+        if listed is not None:
+            columns = Columns.from_matrix(listed.values, "edge", many_graphs=data.level == "graph")
+            attributes["edge_attr"] = replace(listed, values=columns.encode(encoding))
+    x = data.nodes.encode(spec["nodes"])
+    return Encoded(x, graph, data.y, data.graph_ptr, attributes, torch.arange(len(data.y)))

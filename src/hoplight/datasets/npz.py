@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from hoplight.data import Columns, Dataset, assemble
 from hoplight.data.sources import MAX_BYTES, Archive
 from hoplight.data.splits import given_split
 from hoplight.data.targets import from_numbers
+from hoplight.datasets.extras import extra_attributes
 from hoplight.datasets.file import FileDataModule
 from hoplight.messages import UserError
 
@@ -20,6 +23,9 @@ SPLIT_NAMES = [
     [form.format(word) for word in words for form in ("{}_mask", "{}_masks", "{}_idx", "idx_{}", "{}_index")]
     for words in (["train"], ["val", "valid"], ["test"])
 ]
+FEATURES, LABELS = ("x", "node_features", "features", "attr_matrix"), ("y", "node_labels", "labels")
+CSR = [f"{name}_{part}" for name in ("adj", "attr") for part in ("data", "indices", "indptr", "shape")]
+KNOWN = {*FEATURES, *LABELS, *CSR, *chain(*SPLIT_NAMES), "edge_index", "edges", "graph_sizes", "num_nodes"}
 
 
 class NpzDataModule(FileDataModule):
@@ -55,7 +61,7 @@ class NpzDataModule(FileDataModule):
         def get(*names: str) -> Any:
             return next((torch.tensor(arrays[name]) for name in names if name in arrays), None)
 
-        x, weight, sizes = get("x", "node_features", "features", "attr_matrix"), get("edge_weight"), get("graph_sizes")
+        x, weight, sizes = get(*FEATURES), get("edge_weight"), get("graph_sizes")
         if "attr_data" in arrays:
             if 4 * np.prod(arrays["attr_shape"], dtype=float) > MAX_BYTES:
                 raise UserError(
@@ -72,7 +78,7 @@ class NpzDataModule(FileDataModule):
         if (edge_index != edge_index.long()).any():
             raise ValueError("edges must be whole numbers")
 
-        y = get("y", "node_labels", "labels")
+        y = get(*LABELS)
         if y is None and not self.trained:
             raise UserError(f"{origin} has no labels. Store them as y, node_labels or labels.")
         nodes = len(x) if x is not None else int(arrays["num_nodes"]) if "num_nodes" in arrays else len(y)
@@ -84,7 +90,7 @@ class NpzDataModule(FileDataModule):
         names = arrays["class_names"].astype(str).tolist() if "class_names" in arrays else None
         targets = from_numbers(origin, y, self.task, self.trained, class_names=names)
 
-        return assemble(
+        dataset = assemble(
             origin,
             edge_index,
             _columns(x, "node", sizes is not None) or nodes,
@@ -95,6 +101,9 @@ class NpzDataModule(FileDataModule):
             directed=self.directed,
             splits=_splits(origin, arrays, len(y)),
         )
+        others = {name: values for name, values in arrays.items() if name not in KNOWN}
+        graph_sizes = torch.tensor([nodes]) if sizes is None else sizes.long()
+        return replace(dataset, attributes=extra_attributes(others, edge_index.long(), graph_sizes, self.directed))
 
 
 def _csr(arrays: Mapping[str, np.ndarray], name: str) -> Any:

@@ -1,5 +1,6 @@
 """The Open Graph Benchmark's raw layouts (Hu et al., 2020), node-level and graph-level, read without `ogb`."""
 
+import re
 from pathlib import Path
 
 import torch
@@ -32,6 +33,8 @@ class OGBDataModule(FileDataModule):
         items = len(sizes) if many else int(sizes.sum())
         labels = archive.numbers(f"raw/{'graph' if many else 'node'}-label.csv*", items, gaps=True)
         targets = from_numbers(archive.path, labels, self.task, self.trained, class_names=class_names)
+        if targets["kind"] == "labels" and _scored_by_precision(where, labels.shape):
+            targets["metric"] = "ap"
         parts = [archive.integers(f"split/*/{name}.csv*", columns=1)[:, 0] for name in ("train", "valid", "test")]
         return assemble(
             where,
@@ -48,3 +51,9 @@ class OGBDataModule(FileDataModule):
         if not archive.matches(f"raw/{what}-feat.csv*"):
             return None
         return Columns.from_matrix(archive.numbers(f"raw/{what}-feat.csv*", rows), what, many)
+
+
+def _scored_by_precision(path: str, shape: torch.Size) -> bool:
+    """OGB scores ogbg-molpcba and ogbg-molmuv by average precision. A renamed copy is known by its size."""
+    named = re.search(r"(mol|\b|_)(pcba|muv)(\.zip)?/([^/]+/)?raw/", path.lower())
+    return bool(named) or tuple(shape) in ((437_929, 128), (93_087, 17))

@@ -1,19 +1,25 @@
 """Any PyG `Data`, list of them, or `Dataset`."""
 
-import pkgutil
+import random
 import re
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from hoplight.data import Dataset
+from hoplight.data.attributes import collect
 from hoplight.data.cache import cache_folder, digest
-from hoplight.datasets.npz import SPLIT_NAMES, NpzDataModule
+from hoplight.data.transforms import seeded
+from hoplight.datasets.extras import as_arrays
+from hoplight.datasets.npz import KNOWN, SPLIT_NAMES, NpzDataModule
 from hoplight.files import replacing
 from hoplight.messages import UserError
+from hoplight.names import resolve
 
 ARRAYS = ("x", "y", "edge_weight", "edge_attr", *(name for names in SPLIT_NAMES for name in names))
 
@@ -36,18 +42,51 @@ class PyGDataModule(NpzDataModule):
     def read(self, *files: Path) -> Dataset:
         if files:
             return super().read(*files)
-        source, origin = self.source, self.source if isinstance(self.source, str) else "The PyG data"
-        if isinstance(source, str):
-            try:
-                source = pkgutil.resolve_name(source)
-                source = (
-                    source(**self.source_args or {}) if callable(source) and not isinstance(source, Data) else source
-                )
-            except (ImportError, AttributeError, TypeError, ValueError) as error:
-                raise UserError(
-                    f"Cannot make {origin}: {error}. Give arguments as --data.source_args '{{root: data}}'."
-                ) from None
-        return self.from_arrays(origin, to_arrays(source, origin, self.trained))
+        return self.from_arrays(self._origin, to_arrays(self._graphs, self._origin, self.trained))
+
+    def changes_on_access(self) -> bool:
+        return self.source is not None and has_live_transform(self._graphs)
+
+    def read_again(self, items: Tensor) -> Dataset:
+        graphs = [self._graphs[item] for item in items.tolist()] if self.spec["level"] == "graph" else self._graphs
+        reader = self.for_model(self.spec, new=True)
+        return reader.from_arrays(self._origin, to_arrays(graphs, self._origin, self.spec))
+
+    @cached_property
+    def _graphs(self) -> Any:
+        if not isinstance(self.source, str):
+            return self.source
+        source = resolve(self.source, "data")
+        if isinstance(source, Data) or not callable(source):
+            return source
+        try:
+            return source(**self.source_args or {})
+        except (TypeError, ValueError) as error:
+            raise UserError(
+                f"Cannot make {self.source}: {error}. Give arguments as --data.source_args '{{root: data}}'."
+            ) from None
+
+    @property
+    def _origin(self) -> str:
+        return self.source if isinstance(self.source, str) else "The PyG data"
+
+
+def has_live_transform(source: Any) -> bool:
+    """Whether a data set's `transform` must run at every access. One of PyG's that draws no random number need not."""
+    transform: Any = None if isinstance(source, Data) else getattr(source, "transform", None)
+    parts = getattr(transform, "transforms", [transform]) if transform else []
+    if not all(type(part).__module__.startswith("torch_geometric.transforms.") for part in parts):
+        return True
+    if not parts:
+        return False
+    with seeded(0):
+        before = _random_state()
+        next(iter(source))
+        return _random_state() != before
+
+
+def _random_state() -> str:
+    return digest([torch.get_rng_state(), np.random.get_state(legacy=False)["state"]["pos"], random.getstate()])
 
 
 def to_arrays(source: Any, origin: str = "The PyG data", trained: Any = None) -> dict[str, np.ndarray]:
@@ -57,11 +96,9 @@ def to_arrays(source: Any, origin: str = "The PyG data", trained: Any = None) ->
             f"{origin} is not a PyG Data with an edge_index, or a list or Dataset of them. Give one of those."
         )
     sizes = torch.tensor([graph.num_nodes for graph in graphs])
-    one = len(graphs) == 1 and (
-        trained["level"] == "node"
-        if trained
-        else graphs[0].y is not None and graphs[0].y.numel() >= sizes[0] == len(graphs[0].y)
-    )
+    y = graphs[0].y
+    labels_nodes = isinstance(y, Tensor | np.ndarray) and y.ndim > 0 and len(y) == sizes[0]
+    one = len(graphs) == 1 and (trained["level"] == "node" if trained else labels_nodes)
     for index, graph in enumerate(graphs):
         if graph.edge_index.numel() and not 0 <= graph.edge_index.min() <= graph.edge_index.max() < sizes[index]:
             raise UserError(f"{origin}: graph {index} has an edge to a node that it does not have. Correct it.")
@@ -78,12 +115,15 @@ def to_arrays(source: Any, origin: str = "The PyG data", trained: Any = None) ->
             raise UserError(f"{origin}: the graphs do not agree on the shape of {name}. Give each the same.") from None
     if not one:
         arrays["graph_sizes"] = sizes
-    return {name: values.numpy(force=True) for name, values in arrays.items()}
+    others = set(graphs[0].keys()) - {*arrays, "num_nodes", "batch", "ptr"}
+    plain = {name: values.numpy(force=True) for name, values in arrays.items()}
+    return plain | as_arrays(collect(graphs, others - KNOWN, origin))
 
 
 def store(source: Any, trained: Any = None) -> Path:
     """Save an object as arrays, so that other ranks, workers and a resumed run can read it."""
-    arrays = to_arrays(source, trained=trained)
+    with seeded(0):  # A random transform then gives the same file each time.
+        arrays = to_arrays(source, trained=trained)
     path = cache_folder() / "pyg" / f"{digest([*arrays, *map(torch.from_numpy, arrays.values())])[:24]}.npz"
     if not path.exists():
         with replacing(path) as file:

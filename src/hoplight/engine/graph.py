@@ -11,10 +11,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from hoplight.engine.ops.activation import Total
 from hoplight.engine.ops.attention import attend
 from hoplight.engine.ops.linear import linear
 from hoplight.engine.ops.sparse import Csr, Sparsity
+from hoplight.messages import UserError
 
 Norm = Literal["sum", "mean", "mean.T", "gcn"]
 Features = Tensor | Csr
@@ -29,15 +29,15 @@ class Graph:
     """One sparse row a target. Each row starts with a slot for its self-loop, so every norm shares one sparsity.
 
     `entries` holds a value for each entry: "count" (how many real edges it stands for: 0 for an unused
-    slot) and, where the data has them, "edge_weight" and "edge_attr".
+    slot) and, where the data has them, "edge_weight" and "edge_attr". `constant` is an input that is the same
+    in every step, and so is aggregated only once.
     """
 
-    total: Total | None = None  # set where other ranks hold other rows of the same batch
-    constant: Tensor | None = None  # an input that never changes, and so is aggregated once
-    sparse_constant: Csr | None = None  # the same input, if it is mostly zeros
-
-    def __init__(self, sparsity: Sparsity, entries: dict[str, Tensor], symmetric: bool = False) -> None:
-        self.sparsity, self.entries, self.symmetric = sparsity, entries, symmetric
+    def __init__(
+        self, sparsity: Sparsity, entries: dict[str, Tensor], symmetric: bool = False, constant: Tensor | None = None
+    ) -> None:
+        self.sparsity, self.entries, self.symmetric, self.constant = sparsity, entries, symmetric, constant
+        self._constant_version = None if constant is None else constant._version  # Writing into it raises this.
         self._kept: dict[tuple[Any, ...], Any] = {}
 
     @staticmethod
@@ -46,19 +46,27 @@ class Graph:
     ) -> "Graph":
         """Prepare PyG's `edge_index` as it is: nothing is merged or mirrored."""
         source, target = edge_index
+        if edge_weight is not None and len(edge_weight) != len(source):
+            raise UserError("edge_index was edited, but not edge_weight. Keep the same edges in both.")
+        if edge_attr is not None and len(edge_attr) != len(source):
+            edge_attr = None  # Code that drops edges often leaves it behind. A layer that needs it will say so.
         nodes, loop = torch.arange(num_nodes, device=source.device), source == target
-        sparsity, order = Sparsity.of(
-            torch.cat([nodes, target[~loop]]), torch.cat([nodes, source[~loop]]), num_nodes, num_nodes
-        )
+        rows, columns = torch.cat([nodes, target[~loop]]), torch.cat([nodes, source[~loop]])
+        sparsity, order = Sparsity.of(rows, columns, num_nodes, num_nodes)
         count = torch.cat([source[loop].bincount(minlength=num_nodes), torch.ones_like(source[~loop])])
         entries = {"count": count.int()[order]}
         for name, values, unused in ("edge_weight", edge_weight, 1), ("edge_attr", edge_attr, 0):
             if values is not None:
-                slots = values.new_full((num_nodes, *values.shape[1:]), unused).index_put_(
-                    (source[loop],), values[loop]
-                )
+                slots = values.new_full((num_nodes, *values.shape[1:]), unused)
+                slots[source[loop]] = values[loop]
                 entries[name] = torch.cat([slots, values[~loop]])[order]
         return Graph(sparsity, entries)
+
+    def run(self, hop: Callable[[int, Any, Any], Tensor], x: Tensor, hops: int) -> Tensor:
+        """`x = hop(index, x, graph)` for each hop. Sampled neighbourhoods have this method too."""
+        for index in range(hops):
+            x = hop(index, x, self)
+        return x
 
     def aggregate(self, x: Features, norm: Norm, weight: Tensor | None = None, plus: Tensor | None = None) -> Tensor:
         """A x Wᵀ + plus, with the sparse product at the narrower of the two widths.
@@ -68,10 +76,12 @@ class Graph:
         if weight is not None and not self._aggregate_first(x, weight):
             x, weight = linear(x, weight), None
         assert isinstance(x, Tensor), "sparse features need a weight"
-        out = self._constant_product(x, norm) if x is self.constant and not x.requires_grad else self.product(x, norm)
+        out = self._constant_product(x, norm) if self.is_constant(x) else self.product(x, norm)
         if weight is not None:
             return linear(out, weight, plus)
-        return out if plus is None else out + plus
+        if plus is not None:
+            return out + plus
+        return out.clone() if self.is_constant(x) else out  # The caller may write into it.
 
     def attend(self, x: Tensor, source: Tensor, target: Tensor, slope: float = 0.2, dropout: float = 0.0) -> Tensor:
         """Softmax attention over each target's neighbours and itself.
@@ -89,6 +99,11 @@ class Graph:
     def targets(self, x: Any) -> Any:
         """The rows of the nodes that the layer must return."""
         return x[: self.sparsity.num_rows] if isinstance(x, Tensor) and len(x) > self.sparsity.num_rows else x
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether it holds every neighbour of its nodes, so that any PyG layer can run on its `edges`."""
+        return True
 
     @cached_property
     def has_neighbours(self) -> Tensor:
@@ -136,11 +151,36 @@ class Graph:
         few_targets = len(x) > 2 * self.sparsity.num_rows  # a sampled hop: the dense product is the cost
         return x is self.constant or few_targets or weight.size(1) <= weight.size(0)
 
-    def _constant_product(self, x: Tensor, norm: Norm) -> Tensor:
-        if (key := ("constant", norm, id(x))) not in self._kept:
-            with torch.inference_mode(False):  # training may reuse what an evaluation computed
-                self._kept[key] = self.product(x, norm), x  # holding x keeps its id from being reused
-        return self._kept[key][0]
+    def sparse_if_possible(self, x: Tensor) -> Features:
+        """The constant input as a sparse matrix if it is mostly zeros, as bags of words are. Otherwise x."""
+        return (self._sparse_constant or x) if self.is_constant(x) else x
 
-    def to(self, device: torch.device) -> "Graph":
-        return Graph(self.sparsity.to(device), {k: v.to(device) for k, v in self.entries.items()}, self.symmetric)
+    @cached_property
+    def _sparse_constant(self) -> Csr | None:
+        assert self.constant is not None
+        with torch.inference_mode(False):
+            is_sparse = self.constant.size(1) > 128 and self._density(self.constant) < 0.1
+            return Csr.from_dense(self.constant) if is_sparse else None
+
+    def _density(self, x: Tensor) -> float:
+        return float(x.count_nonzero() / x.numel())
+
+    def is_constant(self, x: Tensor) -> bool:
+        return x is self.constant and x._version == self._constant_version
+
+    def _constant_product(self, x: Tensor, norm: Norm) -> Tensor:
+        if ("constant", norm) not in self._kept:
+            with torch.inference_mode(False):  # Training may reuse what an evaluation computed.
+                self._kept["constant", norm] = self.product(x, norm)
+        return self._kept["constant", norm]
+
+    def to(self, device: torch.device, dtype: torch.dtype, constant: Tensor | None = None) -> "Graph":
+        entries = {name: moved(values, device, dtype) for name, values in self.entries.items()}
+        return Graph(self.sparsity.to(device), entries, self.symmetric, constant)
+
+
+def moved(values: Any, device: torch.device, dtype: torch.dtype) -> Any:
+    """On the device and, if they are floating-point numbers, in that precision."""
+    if not isinstance(values, Tensor):
+        return values
+    return values.to(device, dtype) if values.is_floating_point() else values.to(device)

@@ -10,6 +10,7 @@ from torch import Tensor
 from hoplight.engine import ranks
 from hoplight.engine.graph import Graph, Norm, mirror
 from hoplight.engine.ops.backend import at_least_float32
+from hoplight.engine.ops.gradients import linear_map
 from hoplight.engine.ops.sparse import Csr, Sparsity, select_rows
 from hoplight.engine.subgraph import Subgraph
 
@@ -20,17 +21,18 @@ class Part(Subgraph):
     Layers give it, and get back, rows for the own nodes only.
     """
 
-    def __init__(self, whole: Graph, owner: Tensor, order: Tensor, device: torch.device) -> None:
+    def __init__(self, whole: Graph, owner: Tensor, own: Tensor, x: Tensor) -> None:
+        """`owner` is each node's rank, `own` lists this rank's nodes, and `x` has their features."""
         rank, world = ranks.position()
-        self.own = order[owner[order] == rank]
-        ptr, _, entries = select_rows(whole.sparsity.ptr, self.own)
+        device = x.device
+        ptr, _, entries = select_rows(whole.sparsity.ptr, own)
         col = whole.sparsity.col[entries]
         halo = col[owner[col] != rank].unique()
         halo = halo[owner[halo].argsort(stable=True)]  # in the order in which the rows arrive
-        sources = torch.cat([self.own, halo])
+        sources = torch.cat([own, halo])
         local = torch.empty_like(owner).index_copy_(0, sources, torch.arange(len(sources)))
-        super().__init__(whole, Sparsity(ptr, local[col], len(sources)).to(device), entries)
-        self.total, self.bytes_sent = ranks.sum_over_ranks, 0
+        super().__init__(whole, Sparsity(ptr, local[col], len(sources)).to(device), entries, constant=x)
+        self.bytes_sent = 0
 
         # Tell each rank which of its rows we need.
         wanted = owner[halo].bincount(minlength=world).to(device)
@@ -54,14 +56,24 @@ class Part(Subgraph):
     def sources(self, x: Any, through: Callable[[Any], Tensor] | None = None) -> Tensor:
         weight = getattr(through, "weight", None)
         if through is not None and isinstance(x, Tensor) and weight is not None and weight.size(1) < weight.size(0):
-            return through(_WithHalo.apply(x, self))  # exchange at the narrower width
-        return _WithHalo.apply(super().sources(x, through), self)
+            return through(self._with_halo(x))  # The rows are exchanged at the narrower width.
+        return self._with_halo(super().sources(x, through))
 
     def product(self, x: Tensor, norm: Norm) -> Tensor:
         x = at_least_float32(x)
         if (key := ("split", norm, x.dtype)) not in self._kept:
             self._kept[key] = self._split(norm, x.dtype)
-        return _Product.apply(x, self, *self._kept[key])
+        inner, outer, rows = self._kept[key]
+
+        def multiply(x: Tensor) -> Tensor:
+            halo = self.swap(x.index_select(0, self.boundary))  # The rows travel during the inner product.
+            return (inner @ x).index_add_(0, rows, outer @ halo())
+
+        def transpose(grad: Tensor) -> Tensor:
+            returned = self.swap(outer.T @ grad.index_select(0, rows), back=True)
+            return self._add_returned(inner.T @ grad, returned())
+
+        return linear_map(x, multiply, transpose)
 
     def _split(self, norm: Norm, dtype: torch.dtype) -> tuple[Csr, Csr, Tensor]:
         """The matrix as own-to-own and halo-to-own blocks. The latter has only the rows that need it."""
@@ -73,38 +85,25 @@ class Part(Subgraph):
         outer = Sparsity.of(compact, col[~near] - size, len(rows), self.sparsity.num_cols - size)[0]
         return inner, Csr(outer, values[~near]), rows
 
+    def _with_halo(self, x: Tensor) -> Tensor:
+        size = self.sparsity.num_rows
 
-class _Product(torch.autograd.Function):
-    """Multiplies by the inner block while the boundary rows travel."""
+        def fetch(x: Tensor) -> Tensor:
+            return torch.cat([x, self.swap(x.index_select(0, self.boundary))()])
 
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, part: Part, inner: Csr, outer: Csr, rows: Tensor) -> Tensor:
-        ctx.blocks = part, inner, outer, rows
-        halo = part.swap(x.index_select(0, part.boundary))
-        return (inner @ x).index_add_(0, rows, outer @ halo())
+        def give_back(grad: Tensor) -> Tensor:
+            returned = self.swap(grad[size:], back=True)
+            return self._add_returned(grad[:size].clone(), returned())
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        part, inner, outer, rows = ctx.blocks
-        returned = part.swap(outer.T @ grad.index_select(0, rows), back=True)
-        return _add_returned(inner.T @ grad, part, returned()), None, None, None, None
+        return linear_map(x, fetch, give_back)
 
+    def _add_returned(self, grad: Tensor, returned: Tensor) -> Tensor:
+        """Rank by rank: within one rank's rows no index repeats, so the sum has a fixed order on a GPU too."""
+        for rows, values in zip(self.boundary.split(self.sends), returned.split(self.sends), strict=True):
+            grad.index_add_(0, rows, values)
+        return grad
 
-class _WithHalo(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, part: Part) -> Tensor:
-        ctx.part = part
-        return torch.cat([x, part.swap(x.index_select(0, part.boundary))()])
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        size = ctx.part.sparsity.num_rows
-        returned = ctx.part.swap(grad[size:], back=True)
-        return _add_returned(grad[:size].clone(), ctx.part, returned()), None
-
-
-def _add_returned(grad: Tensor, part: Part, returned: Tensor) -> Tensor:
-    """Rank by rank: within one rank's rows no index repeats, so the sum has a fixed order on a GPU too."""
-    for rows, values in zip(part.boundary.split(part.sends), returned.split(part.sends), strict=True):
-        grad.index_add_(0, rows, values)
-    return grad
+    def _density(self, x: Tensor) -> float:
+        """Of all ranks' rows, because ranks that chose differently would exchange rows of different widths."""
+        nonzero, size = ranks.sum_over_ranks(torch.tensor([int(x.count_nonzero()), x.numel()], device=x.device))
+        return float(nonzero / size)

@@ -8,6 +8,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torchmetrics.utilities.distributed import gather_all_tensors
 
+from hoplight.engine.ops.gradients import linear_map
+
 
 def position() -> tuple[int, int]:
     """This rank, and how many there are."""
@@ -15,13 +17,20 @@ def position() -> tuple[int, int]:
 
 
 def sum_over_ranks(values: Tensor) -> Tensor:
-    if position()[1] > 1:
-        dist.all_reduce(values := values.clone())
-    return values
+    """The sum of every rank's values. Gradients flow back to all of them."""
+    return values if position()[1] == 1 else linear_map(values, _all_reduce, _all_reduce)
 
 
-def total_if_shared() -> Callable[[Tensor], Tensor] | None:
-    return sum_over_ranks if position()[1] > 1 else None
+def sum_numbers(numbers: list[float], device: torch.device) -> list[float]:
+    if position()[1] == 1:
+        return numbers
+    return _all_reduce(torch.tensor(numbers, dtype=torch.float64, device=device)).tolist()
+
+
+def _all_reduce(values: Tensor) -> Tensor:
+    total = values.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total)
+    return total
 
 
 def gather(rows: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from hoplight.engine.ops.sparse import Sparsity, select_rows
 from hoplight.explaining.graphs import VALENCE
 from hoplight.explaining.xgnn import Judge, margin, search
 from hoplight.messages import UserError
+from hoplight.models import Stack
 from hoplight.tasks import Task
 
 CHUNK = 2**15  # partial matches extended at once
@@ -19,7 +20,9 @@ def node_types(task: Task) -> list[str]:
     spec, why = task.spec, None
     if spec["level"] != "graph" or spec["kind"] != "classes":
         why = "this model does not put graphs into classes"
-    elif task.hparams["edge_features"]:
+    elif not isinstance(task.network, Stack) or spec.get("widths"):
+        why = "a whole model or a transform may need more than the node types and edges of generated graphs"
+    elif "edge_attr" in task.network.blocks[0].inputs:
         why = "this model needs edge features, which generated graphs lack"
     elif spec["nodes"]["numbers"] or len(spec["nodes"]["categories"]) != 1:
         why = "this model's nodes have other features than one categorical type"
@@ -34,8 +37,9 @@ class Corpus:
     def __init__(self, data: GraphDataModule, names: list[str]) -> None:
         dataset = data.dataset
         assert dataset.graph_ptr is not None
-        self.y, self.graph, self.size = dataset.y, torch.repeat_interleave(dataset.graph_ptr.diff()), len(data.x)
-        self.types = torch.where(data.x.any(1), data.x.argmax(1), -1)
+        x = data.encoded().x
+        self.y, self.graph, self.size = dataset.y, torch.repeat_interleave(dataset.graph_ptr.diff()), len(x)
+        self.types = torch.where(x.any(1), x.argmax(1), -1)
         source, target = dataset.graph().edges["edge_index"]
         source, target = source[source != target], target[source != target]
         self.neighbours, self.keys = Sparsity.of(target, source, self.size, self.size)[0], target * self.size + source
@@ -76,7 +80,7 @@ class Corpus:
 def class_patterns(task: Task, data: GraphDataModule, max_nodes: int, count: int) -> list[dict[str, Any]]:
     """For each class, the best few graphs of each size, best first."""
     names, classes = node_types(task), task.spec["classes"]
-    corpus, judge = Corpus(data, names), Judge(task.network, len(names))
+    corpus, judge = Corpus(data, names), Judge(task, len(names))
     for target in range(len(classes)):
         search(judge, target, corpus.limits, max_nodes)
     patterns = []

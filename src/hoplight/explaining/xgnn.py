@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hoplight.engine.batch import GraphBatch
 from hoplight.explaining.graphs import Graphs
 from hoplight.graph import Graph
-from hoplight.models import Network
 
 ROLLOUTS, ROLLOUT_WEIGHT = 10, 2.0
 EPISODES, ROUNDS = 32, 6  # side by side; one after another
@@ -23,8 +23,8 @@ BEAM = 48  # graphs of each size whose neighbours are tried
 class Judge:
     """Scores graphs with the classifier, each distinct one once, and remembers them."""
 
-    def __init__(self, network: Network, num_types: int) -> None:
-        self.network, self.num_types = network, num_types
+    def __init__(self, task: nn.Module, num_types: int) -> None:
+        self.task, self.num_types = task, num_types
         self.row: dict[int, int] = {}
         self.seen: list[Graphs] = []
         self.logits = torch.empty(0)
@@ -49,8 +49,10 @@ class Judge:
         used, sizes = graphs.types >= 0, graphs.sizes()
         graph, source, target = graphs.edges.nonzero().T
         edge_index = torch.stack([source, target]) + (sizes.cumsum(0) - sizes)[graph]
-        x = F.one_hot(graphs.types[used], self.num_types).to(next(self.network.parameters()))
-        return self.network(x, Graph.from_edges(edge_index, len(x)), used.nonzero()[:, 0], len(sizes)).float()
+        x = F.one_hot(graphs.types[used], self.num_types).to(next(self.task.parameters()))
+        makers = {"x": lambda: x, "edge_index": lambda: edge_index, "batch": lambda: used.nonzero()[:, 0]}
+        batch = GraphBatch.lazy(makers, Graph.from_edges(edge_index, len(x)), torch.arange(len(sizes)))
+        return self.task(batch).float()
 
     def best(self, target: int, count: int) -> tuple[Graphs, Tensor]:
         """The `count` graphs of each size with the largest margins, and their logits. Probabilities would saturate."""

@@ -1,11 +1,11 @@
-"""The network and its layers. They are plain torch modules that also work in plain PyG code."""
+"""The stack and its layers. They are plain torch modules that also work in plain PyG code."""
 
 from hoplight.models.gat import GATLayer
 from hoplight.models.gcn import GCNLayer
 from hoplight.models.gin import GINLayer
 from hoplight.models.layer import Layer, Linear
 from hoplight.models.mlp import MLPLayer
-from hoplight.models.network import Network
 from hoplight.models.sage import SAGELayer
+from hoplight.models.stack import Stack
 
-__all__ = ["GATLayer", "GCNLayer", "GINLayer", "Layer", "Linear", "MLPLayer", "Network", "SAGELayer"]
+__all__ = ["GATLayer", "GCNLayer", "GINLayer", "Layer", "Linear", "MLPLayer", "SAGELayer", "Stack"]

@@ -1,60 +1,78 @@
-"""Builds any convolution class to given widths, by reading its signature."""
+"""Builds any convolution class to given widths, by reading its signature and trying it on a toy graph."""
 
 import inspect
-import pkgutil
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import GCNConv, MessagePassing
 
-from hoplight.messages import UserError, nearest
+from hoplight.messages import UserError
+
+# It is directed and has a self-loop, and node 4 is isolated.
+TOY_EDGES = torch.tensor([[0, 1, 1, 2, 3, 3, 0], [1, 0, 2, 0, 0, 3, 2]])
+TOY_NODES = 5
 
 
-def import_layer(path: str) -> type[nn.Module]:
-    try:
-        layer = pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        hint = nearest(path.rpartition(".")[2], dir(getattr(error, "obj", None)))
-        raise UserError(
-            f"Cannot import the layer {path}: {error}.{hint or ' Check its name and PYTHONPATH.'}"
-        ) from None
-    # A checkpoint names its layer, so nothing but a module class may be called.
-    if not (isinstance(layer, type) and issubclass(layer, nn.Module)):
-        raise UserError(f"{path} is not a torch.nn.Module class. Give a layer, such as torch_geometric.nn.GATv2Conv.")
-    return layer
+def is_layer(cls: type) -> bool:
+    """Whether `--model` stacks this class. Any other module is a whole model."""
+    convolution = any(base.__module__.startswith("torch_geometric.nn.conv.") for base in cls.__mro__)
+    return issubclass(cls, MessagePassing) or convolution
 
 
 def build_layer(
-    layer: type[nn.Module], width: int, out: int, logits: bool, heads: int, edge_dim: int, extra: dict[str, Any]
+    layer: type, in_width: int, out_width: int, heads: int, edge_dim: int, arguments: dict[str, Any]
 ) -> tuple[nn.Module | None, nn.Module]:
-    """A layer from `width` to `out` channels, and the Linear to put before it if it cannot change width."""
-    takes, args = inspect.signature(layer).parameters, dict(extra)
-    inner = out
+    """The layer, and the Linear to put before it if it cannot change the width."""
+    takes, arguments = inspect.signature(layer).parameters, dict(arguments)
+    head_width = out_width
     if "heads" in takes:
-        args["heads"] = 1 if logits else args.get("heads", heads)
-        if "concat" in takes and args.get("concat", True):
-            if out % args["heads"]:
-                raise UserError(f"--model.heads {args['heads']} does not divide the width {out}. Change one of them.")
-            inner = out // args["heads"]
-    if logits and "normalize" in takes and "SAGE" in "".join(base.__name__ for base in layer.__mro__):
-        args["normalize"] = False  # only in SAGE layers does this mean unit length; GCNConv means degrees
+        arguments["heads"] = heads
+        if "concat" in takes and arguments.get("concat", True):
+            if out_width % heads:
+                raise UserError(f"--model.heads {heads} does not divide the width {out_width}. Change one of them.")
+            head_width = out_width // heads
     if edge_dim:
         if "edge_dim" not in takes:
             raise UserError(f"{layer.__name__} takes no edge features. Use --model gin, or drop --model.edge_features.")
-        args["edge_dim"] = edge_dim
+        arguments["edge_dim"] = edge_dim
+    if "conv" in takes and "conv" not in arguments:  # GPSConv wraps a local layer.
+        arguments["conv"] = GCNConv(out_width, out_width)
 
-    sizes: list[Any] = [width, inner]
-    before, first = None, next(iter(takes), "args")
-    if first == "nn":  # GINConv and its kin wrap a network; EdgeConv gives it both ends of the edge
-        hidden = max(out, 32)
-        pair = 2 if "EdgeConv" in layer.__name__ else 1
-        sizes = [nn.Sequential(nn.Linear(pair * width, hidden), nn.ReLU(), nn.Linear(hidden, out))]
-    elif first in ("channels", "out_channels") or (
-        layer.__module__.startswith("torch_geometric") and "in_" not in first
-    ):
-        before, sizes = nn.Linear(width, out), [out] if "channels" in first else []
+    first = next(iter(takes), "args")
     try:
-        return before, layer(*sizes, **args)
+        if first == "nn":  # GINConv and its kin wrap a network.
+            sees_both_ends = _toy_output(lambda: layer(_mlp(2, 1), **arguments), 1) is not None
+            return None, layer(_mlp(2 * in_width if sees_both_ends else in_width, out_width), **arguments)
+        if first in ("channels", "out_channels"):
+            return nn.Linear(in_width, out_width), layer(out_width, **arguments)
+        if layer.__module__.startswith("torch_geometric") and "in_" not in first:  # APPNP and the like take no width.
+            return nn.Linear(in_width, out_width), layer(**arguments)
+        return None, layer(in_width, head_width, **arguments)
     except (TypeError, ValueError, AssertionError) as error:
         raise UserError(
             f"Cannot build {layer.__name__}: {error}. Set its options like --model.layer_args '{{K: 3}}'."
         ) from None
+
+
+def gives_unit_rows(layer: type, arguments: dict[str, Any]) -> bool:
+    """Whether the layer's `normalize` option is on and means length 1, as GraphSAGE's does. GCNConv's means degrees."""
+    if "normalize" not in inspect.signature(layer).parameters:
+        return False
+    out = _toy_output(lambda: build_layer(layer, 4, 4, 1, 0, arguments)[1], 4)
+    return out is not None and torch.allclose(out[:4].norm(dim=1), torch.ones(4))
+
+
+def _mlp(in_width: int, out_width: int) -> nn.Module:
+    hidden = max(out_width, 32)  # A ReLU only as wide as two classes often dies.
+    return nn.Sequential(nn.Linear(in_width, hidden), nn.ReLU(), nn.Linear(hidden, out_width))
+
+
+@torch.no_grad()
+def _toy_output(make: Any, width: int) -> Tensor | None:
+    """What the layer gives on the toy graph, or None if it fails. The run's random numbers stay as they were."""
+    with torch.random.fork_rng([]):
+        try:
+            return make()(torch.randn(TOY_NODES, width), TOY_EDGES)
+        except Exception:
+            return None

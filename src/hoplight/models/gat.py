@@ -43,7 +43,8 @@ class GATLayer(Layer):
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
         if isinstance(graph := edge_index, Graph):
             x, source, target = self.score(graph.sources(x, through=self.lin))
-            out = graph.attend(x, source, graph.targets(target), self.slope, self.dropout * self.training)
+            dropout = self.dropout if self.training else 0.0
+            out = graph.attend(x, source, graph.targets(target), self.slope, dropout)
         else:
             x, source, target = self.score(self.lin(x))
             edge_index, _ = add_self_loops(remove_self_loops(edge_index)[0], num_nodes=len(x))

@@ -24,16 +24,18 @@ class GINLayer(Layer):
         self.lin_edge = Linear(edge_dim, in_channels) if edge_dim else None
         self.eps = nn.Parameter(torch.zeros(())) if train_eps else 0.0
         self.narrowing = hidden < in_channels
-        self.sparse_input = self.narrowing and not edge_dim
+
+    @property
+    def sparse_input(self) -> bool:
+        return self.narrowing and self.lin_edge is None
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph, edge_attr: Tensor | None = None) -> Tensor:
         if not isinstance(graph := edge_index, Graph):
             out = self.lin_in(self.own(x) + self.propagate(edge_index, x=x, edge_attr=edge_attr))
         elif self.lin_edge is not None:  # each edge has a message of its own, so there is nothing to fuse
-            pair, edges = (graph.sources(x), graph.targets(x)), graph.edges
-            out = self.lin_in(
-                self.own(pair[1]) + self.propagate(edges["edge_index"], x=pair, edge_attr=edges["edge_attr"])
-            )
+            sources, targets, edges = graph.sources(x), graph.targets(x), graph.edges
+            messages = self.propagate(edges["edge_index"], x=(sources, targets), edge_attr=edges["edge_attr"])
+            out = self.lin_in(self.own(targets) + messages)
         elif self.narrowing:  # sums commute with the first Linear, so take them after it
             x = linear(x, self.lin_in.weight)
             out = graph.aggregate(x, "sum", plus=self.own(graph.targets(x))) + self.lin_in.bias

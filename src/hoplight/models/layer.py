@@ -1,10 +1,18 @@
 """The base class through which a layer opts in to the prepared graph."""
 
+import functools
+import inspect
+from typing import Any
+
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
+from hoplight.engine.ops.gradients import has_hooks
 from hoplight.engine.ops.linear import linear
-from hoplight.graph import Features
+from hoplight.graph import Features, Graph
+from hoplight.messages import UserError
+
+STEPS = {"message", "aggregate", "update", "edge_update", "message_and_aggregate"}
 
 
 class Layer(MessagePassing):
@@ -15,7 +23,31 @@ class Layer(MessagePassing):
     all it takes to run on batches, sampled hops and partitions.
     """
 
-    sparse_input = False  # True if x is only ever given to `Linear` or, with a weight, to `Graph.aggregate`
+    sparse_input: Any = False  # True if x is only ever given to `Linear` or, with a weight, to `Graph.aggregate`.
+    _forward_is_current = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "forward" in vars(cls) and "sparse_input" not in vars(cls):
+            cls.sparse_input = False  # The parent's promise was about the parent's forward.
+        nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"forward", *STEPS})
+        cls._forward_is_current = "forward" in nearest
+
+    def can_fuse(self) -> bool:
+        """False if a subclass, a hook or an explainer changes a step that the Graph branch of `forward` skips."""
+        watched = self._message_forward_hooks or self._message_forward_pre_hooks or self._aggregate_forward_hooks
+        if watched or self._explain or not self._forward_is_current:
+            return False
+        return not any(has_hooks(child) for child in self._modules.values() if child is not None)
+
+    def __call__(self, x: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(edge_index, Graph) and not self.can_fuse():
+            if not edge_index.is_closed:
+                raise UserError(f"{type(self).__name__} has hooks, which a sampled or partitioned step cannot run.")
+            edges = dict(edge_index.edges)
+            edge_index = edges.pop("edge_index")
+            kwargs = {name: edges[name] for name in edges.keys() & forward_arguments(self)} | kwargs
+        return super().__call__(x, edge_index, *args, **kwargs)
 
 
 class Linear(nn.Linear):
@@ -23,3 +55,13 @@ class Linear(nn.Linear):
 
     def forward(self, x: Features, onto: Tensor | None = None) -> Tensor:
         return linear(x, self.weight, self.bias, onto)
+
+
+def forward_arguments(module: nn.Module) -> dict[str, inspect.Parameter]:
+    return named_arguments(type(module).forward)
+
+
+@functools.cache
+def named_arguments(method: Any) -> dict[str, inspect.Parameter]:
+    _, *arguments = inspect.signature(method).parameters.values()
+    return {a.name: a for a in arguments if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)}

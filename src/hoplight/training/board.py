@@ -3,7 +3,7 @@
 import shutil
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,31 +17,38 @@ from tensorboard.compat.proto.event_pb2 import Event
 from torch import Tensor
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
+from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
 from hoplight.files import replacing
-from hoplight.presets import flatten
+from hoplight.models.whole import gives_embeddings
 from hoplight.tasks import Task
-from hoplight.tasks.objectives import Classes
+from hoplight.tasks.outputs import outputs
+from hoplight.tasks.scores import Scores
 
 MAX_POINTS = 2000  # in the projector
 MAX_CLASSES = 50  # in the confusion matrix: the most frequent
 
 
 class Board(TensorBoardLogger):
-    """Writes into the run's folder. Scalars wait in memory until `save`, and go out as one event a step."""
+    """Writes into the run's folder, with the epoch as the axis. Scalars wait in memory until `write`."""
 
-    def __init__(self, folder: Path, first_epoch: int) -> None:
+    def __init__(self, folder: Path, first_epoch: int, epoch: Callable[[], int]) -> None:
         super().__init__(folder, name="", version="", default_hp_metric=False, purge_step=first_epoch)
         if any(folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
             time.sleep(1)  # TensorBoard orders event files by the second in their names
+        self.epoch = epoch
         self.waiting: dict[int, tuple[float, dict[str, Any]]] = {}
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self.waiting.setdefault(step or 0, (time.time(), {}))[1].update(metrics)
+        _, values = self.waiting.setdefault(max(0, self.epoch()), (time.time(), {}))
+        values.update({name: value for name, value in metrics.items() if name != "epoch"})
+
+    def save(self) -> None:
+        """Lightning calls this after each value that it logs, but an epoch should have one point. See `write`."""
 
     @rank_zero_only
-    def save(self) -> None:
+    def write(self) -> None:
         waiting, self.waiting = self.waiting, {}
         writer = self.experiment._get_file_writer()
         for step, (moment, metrics) in waiting.items():
@@ -52,47 +59,64 @@ class Board(TensorBoardLogger):
     @rank_zero_only
     def finalize(self, status: str) -> None:
         if self.waiting:
-            self.save()
-
-    def close(self) -> None:
-        if self._experiment is not None:
-            self._experiment.close()
+            self.write()
 
 
-def report(task: Task, data: GraphDataModule, folder: Path, board: Board | None, config: dict[str, Any]) -> None:
-    """After the test: the curves, the confusion matrix, embeddings, and the options with their scores."""
-    dataset, step = data.dataset, max(0, len(task.history) - 1)
-    if board:  # every rank takes part
-        chosen = torch.randperm(len(dataset.y), generator=torch.Generator().manual_seed(0))[:MAX_POINTS]
-        items, embeddings = task.outputs(data, chosen, embeddings=True)
-    if not task.trainer.is_global_zero:
+def close(trainer: Any) -> None:
+    if isinstance(trainer.logger, Board) and trainer.logger._experiment is not None:
+        trainer.logger.experiment.close()
+
+
+def report(trainer: Any, task: Task, data: GraphDataModule, scores: Scores, folder: Path, config: RunConfig) -> None:
+    """After the test: the curves, the confusion matrix, embeddings, and for every logger the options and scores."""
+    board, step = trainer.logger, max(0, len(scores.history) - 1)
+    if board and gives_embeddings(task.network):
+        _project(board, task, data, folder)
+    if not trainer.is_global_zero:
         return
-    save_figure(curves(task.history, task.headline), folder / "curves.png")
+    save_figure(curves(scores.history, task.criterion.headline), folder / "curves.png")
     if not board:
         return
-    if isinstance(task.objective, Classes):
-        kept, y = task.seen["test"]
-        figure = confusion(task.objective.label(kept).cpu(), y.cpu(), dataset.classes)
+    if task.spec["kind"] == "classes" and "test" in scores.predictions:
+        probabilities, y = scores.predictions["test"]
+        figure = confusion(probabilities.argmax(1).cpu(), y.cpu(), data.dataset.classes)
         board.experiment.add_image("test/confusion", pixels(figure), step, dataformats="HWC")
-
-    stages = {
-        item: stage for stage, members in data.split.items() for item in items[torch.isin(items, members)].tolist()
-    }
-    names = [" ".join(name.split()) for name in [*dataset.classes, "unlabelled"]]  # no tabs: the file is TSV
-    labels = [names[y] if dataset.kind == "classes" else f"{y[0]:.3g}" for y in dataset.y[items].tolist()]
-    rows = [[label, stages.get(item, "none")] for label, item in zip(labels, items.tolist(), strict=True)]
-    shutil.rmtree(folder / "00000/embeddings", ignore_errors=True)  # left by a shorter run
-    board.experiment.add_embedding(embeddings, rows, metadata_header=["label", "split"], tag="embeddings")
 
     options = {
         key.removeprefix("model."): value if isinstance(value, int | float) else str(value)
-        for key, value in flatten(config).items()
-        if key.startswith(("model.", "seed", "optimizer", "lr_scheduler", "trainer.max_epochs"))
+        for key, value in config.flat().items()
+        if key.startswith(("model.", "task.", "seed", "optimizer", "lr_", "trainer.max_epochs")) or "transform" in key
     }
-    options["data"] = f"{dataset.about.get('name', type(data).__name__)}, fold {data.fold}"
-    scores = {f"best/{key.replace('/', '_')}": value for key, value in task.scores.items() if value is not None}
-    board.log_hyperparams(options, scores, step)
-    board.save()
+    options["data"] = f"{data.dataset.about.get('name', type(data).__name__)}, fold {data.fold}"
+    final = {name: value for name, value in scores.latest.items() if value is not None}
+    best = {f"best/{name.replace('/', '_')}": value for name, value in final.items()}
+    for logger in trainer.loggers:
+        if config["trainer.enable_autolog_hparams"] and isinstance(logger, TensorBoardLogger):
+            logger.log_hyperparams(options, best, step)
+        else:
+            if config["trainer.enable_autolog_hparams"]:
+                logger.log_hyperparams(options)
+            logger.log_metrics(best, step)
+        logger.log_metrics({name: value for name, value in final.items() if name.startswith("test")}, step)
+        logger.save()
+        logger.finalize("success")
+
+
+def _project(board: Board, task: Task, data: GraphDataModule, folder: Path) -> None:
+    """Some items' embeddings for TensorBoard's projector. Every rank helps to compute them."""
+    dataset = data.dataset
+    items = torch.randperm(len(dataset.y), generator=torch.Generator().manual_seed(0))[:MAX_POINTS].sort().values
+    embeddings = outputs(task, data, items, embeddings=True)
+    if not task.trainer.is_global_zero:
+        return
+    stages = np.full(len(dataset.y), "none", object)
+    for stage, members in data.split.items():
+        stages[members.numpy()] = stage
+    names = [" ".join(name.split()) for name in [*dataset.classes, "unlabelled"]]  # The file is TSV, so no tabs.
+    labels = [names[y] if dataset.kind == "classes" else f"{y[0]:.3g}" for y in dataset.y[items].tolist()]
+    rows = [[label, stage] for label, stage in zip(labels, stages[items.numpy()], strict=True)]
+    shutil.rmtree(folder / "00000/embeddings", ignore_errors=True)  # A shorter run may have left it.
+    board.experiment.add_embedding(embeddings, rows, metadata_header=["label", "split"], tag="embeddings")
 
 
 def curves(history: list[dict[str, float]], metric: str) -> Figure:

@@ -10,6 +10,8 @@ import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
+from hoplight.config import RunConfig
+from hoplight.data import GraphDataModule
 from hoplight.messages import UserError, log
 
 MAX_RANKS = 64  # on one machine
@@ -19,6 +21,7 @@ class Hardware(NamedTuple):
     accelerator: str
     devices: Any  # as Lightning takes them
     ranks: int  # on this machine
+    world: int  # on all machines
 
 
 def environment() -> Any:
@@ -35,12 +38,13 @@ def is_first() -> bool:
     return cluster.local_rank() == 0 == cluster.node_rank()
 
 
-def choose_devices(gpus: int | None, trainer: Any) -> Hardware:
-    present, accelerator, asked = torch.cuda.device_count(), trainer.accelerator, gpus or trainer.devices
+def choose_devices(config: RunConfig) -> Hardware:
+    gpus, accelerator, precision = config["gpus"], config["trainer.accelerator"], config["trainer.precision"]
+    present, asked = torch.cuda.device_count(), gpus or config["trainer.devices"]
     if gpus is not None and not 0 <= gpus <= MAX_RANKS:
         raise UserError(f"--gpus is {gpus}. Give 0 (the CPU) to {MAX_RANKS}.")
-    if str(trainer.precision).endswith("16-true"):
-        raise UserError(f"--trainer.precision {trainer.precision} would round sums and weights. Use bf16-mixed.")
+    if str(precision).endswith("16-true"):
+        raise UserError(f"--trainer.precision {precision} would round sums and weights. Use bf16-mixed.")
     if accelerator not in ("auto", "cpu", "gpu", "cuda"):
         raise UserError(f"--trainer.accelerator is {accelerator}. Give auto, cpu or gpu.")
     if asked == "auto":
@@ -54,14 +58,23 @@ def choose_devices(gpus: int | None, trainer: Any) -> Hardware:
             f"{count} GPU(s) asked for, {present} found. Drop --trainer.accelerator {accelerator} to use what there is."
         )
     if accelerator == "cpu" or gpus == 0:
-        return Hardware("cpu", count, count)
-    if gpus and present < gpus:
+        present = 0
+    elif gpus and present < gpus:
         log.info(
             f"--gpus {gpus}: found {present or 'no'} GPU(s), "
             f"so running {present or gpus} rank(s) on {'them' if present else 'the CPU'}."
         )
         asked = count = present or gpus
-    return Hardware("cuda", asked, count) if present else Hardware("cpu", count, count)
+    world = count * config["trainer.num_nodes"]
+    return Hardware("cuda", asked, count, world) if present else Hardware("cpu", count, count, world)
+
+
+def step_elements(task: torch.nn.Module, data: GraphDataModule) -> float:
+    """About how many numbers the largest activation of a step holds."""
+    weights = [weight for weight in task.parameters() if not torch.nn.parameter.is_lazy(weight)]
+    width = max((size for weight in weights for size in weight.shape), default=64)
+    share = min(1, data.step_size(train=True) / len(data.dataset.y)) if data.dataset.level == "graph" else 1
+    return share * (len(data.dataset.ptr) - 1) * width
 
 
 def useful_threads(elements: float, most: int) -> int:
@@ -79,9 +92,9 @@ def few_threads(elements: float) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def strategy(asked: Any, world: int, timeout: int) -> Any:
+def strategy(asked: Any, world: int, timeout: int, unused_weights: bool) -> Any:
     if asked in ("auto", "ddp", "ddp_find_unused_parameters_true") and world > 1:
-        unused = asked.endswith("true")
+        unused = unused_weights or asked.endswith("true")
         return DDPStrategy(timeout=timedelta(seconds=timeout), find_unused_parameters=unused)
     if isinstance(asked, str) and world > 1:
         raise UserError(f"--trainer.strategy {asked} is not supported. Give ddp, or a DDPStrategy by class_path.")

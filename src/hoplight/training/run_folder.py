@@ -1,24 +1,27 @@
-"""A run's folder: locked, and resumed only under the same options."""
+"""A run's folder: locked, and resumed only as the same experiment."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import yaml
 from filelock import FileLock, Timeout
 
+from hoplight.config import RunConfig, read_yaml
 from hoplight.files import write_text
 from hoplight.messages import UserError
 from hoplight.paths import read_result
-from hoplight.presets import PATHS, flatten, read_yaml
+from hoplight.training import format1
 from hoplight.training.checkpoint import read_checkpoint
+from hoplight.training.identity import LIMITS, Identity
 
 LAST, MARK = "checkpoints/last.ckpt", "# Written by hoplight."
-LIMITS = {"trainer.max_epochs", "trainer.max_steps", "trainer.max_time"}
-HARDWARE = {"trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "gpus", "triton"}
-# These change how long or where a run goes on, not what it computes. Data is compared by content.
-MAY_CHANGE = {*LIMITS, *HARDWARE, *PATHS, "timeout", "trainer.enable_progress_bar", "out"}
+
+
+class Progress(NamedTuple):
+    epochs: int = 0  # that the folder's run has trained
+    result: dict[str, Any] | None = None  # if no more are asked for
 
 
 @contextmanager
@@ -37,39 +40,39 @@ def claim(folder: Path) -> Iterator[None]:
         yield
 
 
-def progress(folder: Path, config: dict[str, Any], hashes: dict[str, str]) -> tuple[int, dict[str, Any] | None]:
-    """How many epochs the folder's run has trained, and its result if no more are asked for."""
+def progress(folder: Path, identity: Identity, allow_edits: bool) -> Progress:
     path, trained = folder / "config.yaml", (folder / LAST).exists() or (folder / "result.json").exists()
     if not (path.read_bytes().startswith(MARK.encode()) if path.exists() else not trained):
         raise UserError(
             f"{folder} has a config.yaml or result.json that is no run's, and would be overwritten. Give another --out."
         )
     if not trained:
-        return 0, None
-    old, new, epochs = read_yaml(path), flatten(config), 0
-    refuse_changes(folder, old, {key: value for key, value in new.items() if key not in MAY_CHANGE})
-    if (folder / LAST).exists():
-        checkpoint = read_checkpoint(folder / LAST)
-        epochs = len(checkpoint["history"])
-        for name, value in checkpoint["callbacks"]["Keeper"]["hashes"].items():
-            if hashes[name] != value:
-                what = "layer's code" if name == "layer_hash" else "data"
-                raise UserError(
-                    f"The {what} has changed since the run in {folder} began. Restore it, or give another --out."
-                )
-        if new["trainer.max_epochs"] in range(epochs):
-            raise UserError(
-                f"{folder} has already trained {epochs} epochs. Raise --trainer.max_epochs, or give another --out."
-            )
-    return epochs, read_result(folder) if all(old.get(key) == new[key] for key in LIMITS) else None
+        return Progress()
+    old = read_identity(folder)
+    identity.refuse_changes_since(old, folder, allow_edits, free=LIMITS)
+    history = read_checkpoint(folder / LAST)["history"] if (folder / LAST).exists() else []
+    if all(old.options[key] == identity.options[key] for key in LIMITS):
+        return Progress(len(history), read_result(folder))
+    if identity.options["trainer.max_epochs"] in range(len(history)):
+        raise UserError(
+            f"{folder} has already trained {len(history)} epochs. Raise --trainer.max_epochs, or give another --out."
+        )
+    return Progress(len(history))
 
 
-def refuse_changes(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
-    if changed := [key for key in new if key in old and old[key] != new[key]]:
-        details = ", ".join(f"{key} (was {old[key]}, now {new[key]})" for key in changed)
-        raise UserError(f"{folder} was begun with other options: {details}. Restore them, or give another --out.")
-
-
-def write_config(folder: Path, config: dict[str, Any]) -> None:
+def begin(folder: Path, config: RunConfig, identity: Identity) -> None:
+    (folder / "result.json").unlink(missing_ok=True)
     header = f"{MARK} `hoplight train --config config.yaml` repeats this run.\n"
-    write_text(folder / "config.yaml", header + yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+    write_text(folder / "config.yaml", header + config.replace({"out": None, "allow_edits": False}).to_yaml())
+    write_text(folder / "identity.json", json.dumps({"hashes": identity.hashes, "code": identity.code}, indent=2))
+
+
+def read_identity(folder: Path) -> Identity:
+    options = format1.upgrade_options(read_yaml(folder / "config.yaml"))
+    if (folder / "identity.json").exists():
+        return Identity(options, **read_yaml(folder / "identity.json"))
+    recorded = (read_result(folder) or {}).get("provenance", {})  # That is where format 1 kept its hashes.
+    if not recorded and (folder / LAST).exists():
+        recorded = read_checkpoint(folder / LAST)["callbacks"]["BestAndLast"].get("hashes", {})
+    hashes, code = ({key: recorded[key] for key in keys & recorded.keys()} for keys in format1.HASHES)
+    return Identity(options, hashes, code)

@@ -12,72 +12,97 @@ from typing import Any
 import torch
 
 from hoplight import __version__
+from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
-from hoplight.data.columns import width
+from hoplight.data.spec import input_widths
+from hoplight.engine.batch import EDGES
 from hoplight.messages import log
+from hoplight.models import Stack
+from hoplight.models.whole import model_name
 from hoplight.tasks import Task
-from hoplight.tasks.scored import FORMAT
+from hoplight.tasks.scores import FORMAT, Scores
+from hoplight.training.best_and_last import BestAndLast
+from hoplight.training.identity import Identity
 
 LIBRARIES = ("torch", "pytorch-lightning", "torch-geometric", "torchmetrics")
+TARGETS = {"classes": "classes", "labels": "yes/no target(s)", "values": "regression target(s)"}
 
 
-def describe(data: GraphDataModule, task: Task) -> None:
-    dataset, network = data.dataset, task.network
+def describe_data(data: GraphDataModule) -> None:
+    dataset = data.dataset
     counts = dataset.entries["count"]
     edges, loops = int(counts.sum()), int(counts[dataset.ptr[:-1]].sum())
-    size = [f"{len(dataset.y):,} graphs"] if dataset.graph_ptr is not None else []
-    size += [
-        f"{len(dataset.ptr) - 1:,} nodes",
-        f"{edges:,} directed edges" if dataset.directed else f"{(edges + loops) // 2:,} undirected edges",
-        *[f"{loops:,} of them self-loops"] * (loops > 0),
-        f"{width(task.spec['nodes']):,} features",
-        f"{len(dataset.classes):,} "
-        + {"classes": "classes", "labels": "yes/no target(s)", "values": "regression target(s)"}[dataset.kind],
-    ]
+    size = [f"{len(dataset.y):,} graphs"] if dataset.level == "graph" else []
+    size.append(f"{len(dataset.ptr) - 1:,} nodes")
+    size.append(f"{edges:,} directed edges" if dataset.directed else f"{(edges + loops) // 2:,} undirected edges")
+    if loops:
+        size.append(f"{loops:,} of them self-loops")
+    size += [f"{input_widths(data.spec)[0]:,} features", f"{len(dataset.classes):,} {TARGETS[dataset.kind]}"]
     log.info(f"Data: {', '.join(size)}.")
     for note in dataset.notes:
         log.info(f"  {note}")
     if (unlabelled := int((dataset.known() == 0).sum()) - len(dataset.unreadable)) > 0:
-        log.info(f"  {unlabelled:,} {task.spec['level']}s have no label. They are kept and not scored.")
+        log.info(f"  {unlabelled:,} {dataset.level}s have no label. They are kept and not scored.")
     log.info(f"Split: {', '.join(f'{len(items):,} {name}' for name, items in data.split.items())}.")
-    if data.batch_size and dataset.graph_ptr is None and not data.fanout:
+    if data.batch_size and dataset.level == "node" and not data.fanout:
         log.info("  Every step takes the whole graph: --data.batch_size counts only with --data.fanout.")
-    name = type(network.layer).__name__
-    log.info(f"Model: {len(network.blocks)} x {name}, {parameters(task):,} parameters.")
-    if "edge_weight" in dataset.entries and "edge_weight" not in network.edge_inputs:
+
+
+def describe(data: GraphDataModule, task: Task) -> None:
+    describe_data(data)
+    model, name = task.network, model_name(task.network)
+    if not isinstance(model, Stack):
+        log.info(f"Model: {name}, {parameters(task):,} parameters.")
+        return
+    log.info(f"Model: {len(model.blocks)} x {name}, {parameters(task):,} parameters.")
+    if "edge_weight" in data.dataset.entries and "edge_weight" not in model.blocks[0].inputs:
         log.info(f"  {name} ignores the edge weights; gcn uses them.")
-    if dataset.edges and "edge_attr" not in network.edge_inputs:
+    if input_widths(task.spec)[1] and "edge_attr" not in model.blocks[0].inputs:
         log.info("  The edge features are not used; --model gin --model.edge_features true uses them.")
+    attributes = data.encoded().attributes if data.pre_transform else data.dataset.attributes
+    if unused := [name for name in attributes if name not in (*EDGES, *data.node_inputs)]:
+        log.info(f"  Not used: {', '.join(unused)}. --data.node_inputs adds attributes of nodes to their features.")
 
 
 def parameters(task: Task) -> int:
-    return sum(weight.numel() for weight in task.parameters())
+    return sum(weight.numel() for weight in task.parameters() if not torch.nn.parameter.is_lazy(weight))
 
 
-def result(task: Task, data: GraphDataModule, trainer: Any, kept: dict[str, Any], seed: int) -> dict[str, Any]:
+def result(
+    config: RunConfig,
+    trainer: Any,
+    task: Task,
+    data: GraphDataModule,
+    scores: Scores,
+    kept: BestAndLast,
+    identity: Identity,
+    test: bool,
+) -> dict[str, Any]:
     """The content of result.json."""
-    metrics = {name: value for name, value in task.scores.items() if not name.startswith("train")}
     device = trainer.strategy.root_device
+    why = "the split has only one " + ("value" if task.spec["kind"] == "values" else "class")
     return {
         "format": FORMAT,
-        "metric": task.metric,
-        "headline": task.headline,
-        "metrics": metrics,
-        "undefined": {name: "the split has only one class" for name, value in metrics.items() if value is None},
-        "majority": task.objective.majority(data.dataset.y[data.split["test"]]),
-        "counts": task.counts,
+        "metric": task.criterion.name,
+        "headline": task.criterion.headline,
+        "metrics": scores.latest,
+        "undefined": {name: why for name, value in scores.latest.items() if value is None},
+        "majority": task.objective.majority(task.metrics, data.dataset.y[data.split["test"]]) if test else {},
+        "counts": scores.counts,
         "level": task.spec["level"],
         "parameters": parameters(task),
-        "best_epoch": kept["epoch"],
-        "epochs": len(task.history),
-        "seconds": sum(row.get("time/epoch", 0) for row in task.history),
-        "seed": seed,
+        "keep_epoch": "last" if kept.keeps_last else "best",
+        "best_epoch": kept.epoch,
+        "epochs": len(scores.history),
+        "seconds": sum(row.get("time/epoch", 0) for row in scores.history),
+        "seed": config["seed_everything"],
         "data": {**data.dataset.about, "symmetrised": not data.dataset.directed, "notes": data.dataset.notes},
         "provenance": {
             **software(),
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})",
             "ranks": trainer.world_size,
-            **kept["hashes"],
+            **identity.hashes,
+            "code": identity.code,
         },
     }
 
@@ -94,10 +119,13 @@ def software() -> dict[str, Any]:
 
 def announce(result: dict[str, Any], folder: Path) -> None:
     metrics, counts, name = result["metrics"], result["counts"], result["metric"]
-    log.info(f"Best epoch by val/{name}: {result['best_epoch']} (of 0 to {result['epochs'] - 1}).")
+    rule = f"Best epoch by {name if name in metrics else f'val/{name}'}"
+    if result.get("keep_epoch") == "last":
+        rule = "Kept the last epoch"
+    log.info(f"{rule}: {result['best_epoch']} (of 0 to {result['epochs'] - 1}).")
     for stage in "val", "test":
         scores = [f"{key} {score(value)}" for key, value in metrics.items() if key.startswith(stage)]
-        if scores:
+        if scores and stage in counts:
             log.info(f"  {', '.join(scores)} on {counts[stage]:,} {result['level']}s")
     key = f"test/{result['headline']}"
     log.info(

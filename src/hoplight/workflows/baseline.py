@@ -7,46 +7,49 @@ import torch
 from torch import Tensor
 
 from hoplight.data import GraphDataModule
-from hoplight.models.network import pool
+from hoplight.models.pooling import pool
+from hoplight.tasks import Metric
 from hoplight.tasks.objectives import OBJECTIVES
-from hoplight.tasks.scored import FORMAT
+from hoplight.tasks.scores import FORMAT
 
-PENALTIES = (10.0, 1.0, 0.1)  # L2; the validation loss picks one
+PENALTIES = (10.0, 1.0, 0.1)  # L2; the validation loss picks one.
 
 
-def fit(data: GraphDataModule) -> dict[str, Any]:
+def fit(data: GraphDataModule, metrics: dict[str, Metric]) -> dict[str, Any]:
     """The parts of result.json that the table needs."""
-    started, x, y, split = time.perf_counter(), data.x, data.dataset.y, data.split
-    if (ptr := data.dataset.graph_ptr) is not None:
-        x = pool(x, torch.repeat_interleave(ptr.diff()), len(y), "sum")
-    objective, train = OBJECTIVES[data.spec["kind"]](data.spec), split["train"]
+    started, dataset, split = time.perf_counter(), data.dataset, data.split
+    x, y, train = dataset.nodes.encode(data.spec["nodes"]), dataset.y, split["train"]
+    if dataset.graph_ptr is not None:
+        x = pool(x, torch.repeat_interleave(dataset.graph_ptr.diff()), len(y), "sum")
     x = x - x[train].mean(0)
     x = x / x[train].square().mean().sqrt().clamp(min=1e-12)
-    x_train, y_train = x[train], y[train]
-    weight, bias = (torch.zeros(*shape, objective.size, requires_grad=True) for shape in ([x.size(1)], []))
+    objective, x_train, y_train = OBJECTIVES[dataset.kind](data.spec), x[train], y[train]
+    targets_an_item = float(dataset.known()[train].sum()) / len(train)
+    weight = torch.zeros(x.size(1), len(dataset.classes), requires_grad=True)
+    bias = torch.zeros(len(dataset.classes), requires_grad=True)
+
+    def predict(x: Tensor) -> Tensor:
+        return objective.in_units(torch.addmm(bias, x, weight))
 
     def solve(penalty: float) -> Tensor:
         def loss() -> Tensor:
             weight.grad = bias.grad = None
-            total = (
-                objective.loss(torch.addmm(bias, x_train, weight), y_train) + penalty / 2 * weight.square().sum()
-            ) / len(train)
+            fit = objective.loss(predict(x_train), y_train) * targets_an_item
+            total = fit + penalty / 2 * weight.square().sum() / len(train)
             total.backward()
             return total
 
         torch.optim.LBFGS([weight, bias], max_iter=100, tolerance_grad=1e-3, line_search_fn="strong_wolfe").step(loss)
-        return torch.addmm(bias, x, weight).detach()
+        return predict(x).detach()
 
     out = min(map(solve, PENALTIES), key=lambda out: float(objective.loss(out[split["val"]], y[split["val"]])))
-    scores = {
-        f"{stage}/{k}": v
-        for stage in ("val", "test")
-        for k, v in objective.scores(out[split[stage]], y[split[stage]]).items()
-    }
+    scores: dict[str, Any] = {}
+    for stage in "val", "test":
+        scores |= objective.scores(metrics, out[split[stage]], y[split[stage]], stage)
     return {
         "format": FORMAT,
         "metrics": scores,
-        "majority": objective.majority(y[split["test"]]),
+        "majority": objective.majority(metrics, y[split["test"]]),
         "parameters": weight.numel() + bias.numel(),
         "seconds": time.perf_counter() - started,
     }

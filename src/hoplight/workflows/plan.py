@@ -1,29 +1,25 @@
-"""A folder of many runs belongs to one set of options and one data set, for good."""
+"""A folder of many runs belongs to one experiment, for good."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from hoplight.config import Cli
-from hoplight.data.cache import digest, locked
+from hoplight.config import read_yaml
+from hoplight.data.cache import locked
 from hoplight.files import write_text
-from hoplight.presets import flatten, read_yaml
-from hoplight.training.code import layer_hash
-from hoplight.training.run_folder import LIMITS, MAY_CHANGE, refuse_changes
+from hoplight.training import format1
+from hoplight.training.identity import Identity
 
 
-def fix_plan(folder: Path, cli: Cli | None, **more: Any) -> None:
-    """Record the options, or refuse if the folder holds runs made with others: they must not be mixed."""
-    plan = dict(more)
-    if cli:
-        plan |= {key: value for key, value in flatten(cli.dump()).items() if key not in MAY_CHANGE - LIMITS}
-        dataset = cli.datamodule.dataset
-        plan["the data's hash"] = dataset.digest
-        plan["the given split's hash"] = digest([dataset.splits, dataset.groups])[:12]
-        plan["the layer's code"] = layer_hash(cli.config.model.layer)
+def fix_plan(folder: Path, identity: Identity, allow_edits: bool) -> None:
+    """Record the experiment, or refuse if the folder holds the runs of another: they must not be mixed."""
+    path = folder / "plan.yaml"
     with locked(folder / ".plan"):
-        if not (folder / "plan.yaml").exists() or not any([*folder.rglob("*.ckpt"), *folder.rglob("result.json")]):
-            write_text(folder / "plan.yaml", yaml.safe_dump(plan, sort_keys=False))
-        old = read_yaml(folder / "plan.yaml")
-    refuse_changes(folder, old, plan)
+        if path.exists() and any([*folder.rglob("*.ckpt"), *folder.rglob("result.json"), *folder.glob("study.log")]):
+            old = Identity(**format1.upgrade_plan(read_yaml(path)))
+            identity.refuse_changes_since(old, folder, allow_edits)
+            if not (allow_edits and identity.edited_files(old)):
+                return
+            identity = replace(old, code=identity.code)
+        write_text(path, yaml.safe_dump(vars(identity), sort_keys=False))

@@ -1,5 +1,6 @@
 """`hoplight predict`: a row for each node or graph, in the user's order."""
 
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -8,81 +9,73 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
-from hoplight.data.dataset import Dataset
 from hoplight.messages import UserError, log
-from hoplight.process import speaking
 from hoplight.tasks import Task
 from hoplight.tasks.checks import check_mode
-from hoplight.tasks.propagation import propagate
+from hoplight.tasks.outputs import outputs
 from hoplight.training.summary import score
-from hoplight.workflows.flags import take_run
 from hoplight.workflows.formats import write_table
 from hoplight.workflows.reopen import reopen
 
 
-def predict(args: list[str], write: bool = True) -> pd.DataFrame:
-    run, own, flags = take_run("predict", args, out=Path, embeddings=False, gpus=1)
-    with speaking():
-        task, data = reopen(run, flags)
-        out = own["out"] or (Path("predictions.csv") if write else None)
-        if out and out.exists() and any(out.samefile(file) for file in data.files()):
-            raise UserError(f"--out {out} is an input, and would be overwritten. Give another name.")
-        check_mode(task.network, data, 1)
-        task.to("cuda" if own["gpus"] and torch.cuda.is_available() else "cpu")
-        dataset = data.dataset
-        for note in dataset.notes if data.trained else ():
-            log.info(note)
+def predict(
+    run: str, config: RunConfig, new: bool, out: str | Path | None, embeddings: bool, gpus: int
+) -> pd.DataFrame:
+    task, data = reopen(run, config, new)
+    out = out and Path(out).expanduser()
+    if isinstance(out, Path) and out.exists() and any(out.samefile(file) for file in data.files()):
+        raise UserError(f"--out {out} is an input, and would be overwritten. Give another name.")
+    check_mode(task.network, data, 1)
+    task.to("cuda" if gpus and torch.cuda.is_available() else "cpu")
+    dataset = data.dataset
+    for note in dataset.notes if data.trained else ():
+        log.info(note)
 
-        _, logits = task.outputs(data, torch.arange(len(dataset.y)))
-        if task.hparams["propagation"]:
-            if data.trained:
-                raise UserError(
-                    "This run spreads its training labels over its own graph, so it cannot predict on another."
-                )
-            logits = propagate(task, data, logits)
-        columns = _columns(task, dataset, logits)
-        if own["embeddings"]:
-            embeddings = task.outputs(data, torch.arange(len(dataset.y)), embeddings=True)[1].numpy()
-            columns |= {f"embedding_{index}": values for index, values in enumerate(embeddings.T)}
-        frame = pd.DataFrame(columns)
-        if dataset.unreadable:
-            frame.loc[list(dataset.unreadable)] = None
-            frame["error"] = pd.Series(dataset.unreadable)
-        frame.insert(0, "id", dataset.item_ids())
-        if dataset.order is not None:
-            frame = frame.iloc[dataset.order.numpy()].reset_index(drop=True)
+    logits = outputs(task, data)
+    if task.propagation:
+        if data.trained:
+            raise UserError("This run spreads its training labels over its own graph, so it cannot predict on another.")
+        logits = task.propagation(data, logits)
+    columns = _columns(task, logits)
+    if embeddings:
+        vectors = outputs(task, data, embeddings=True).numpy()
+        columns |= {f"embedding_{index}": values for index, values in enumerate(vectors.T)}
+    frame = pd.DataFrame(columns)
+    if dataset.unreadable:
+        frame.loc[list(dataset.unreadable)] = None
+        frame["error"] = pd.Series(dataset.unreadable)
+    frame.insert(0, "id", dataset.item_ids())
+    if dataset.order is not None:
+        frame = frame.iloc[dataset.order.numpy()].reset_index(drop=True)
 
-        _print_scores(task, data, logits)
-        if out:
-            write_table(frame, out.expanduser())
-            log.info(f"Wrote {len(frame):,} rows to {out}.")
-        return frame
+    _print_scores(task, data, logits)
+    if isinstance(out, Path):
+        write_table(frame, out)
+        log.info(f"Wrote {len(frame):,} rows to {out}.")
+    return frame
 
 
-def _columns(task: Task, dataset: Dataset, logits: Tensor) -> dict[str, Any]:
+def _columns(task: Task, logits: Tensor) -> dict[str, Any]:
     values, names = task.objective.predict(logits).float().numpy(), task.spec["classes"]
-    if dataset.kind == "values":
-        return (
-            {"prediction": values[:, 0]}
-            if len(names) == 1
-            else {f"prediction_{n}": v for n, v in zip(names, values.T, strict=True)}
-        )
-    if dataset.kind == "classes":
+    if task.spec["kind"] == "values":
+        titles = ["prediction"] if len(names) == 1 else [f"prediction_{name}" for name in names]
+        return dict(zip(titles, values.T, strict=True))
+    if task.spec["kind"] == "classes":
         chosen = np.array(names, object)[logits.argmax(1).numpy()]
     else:
-        chosen = np.array(
-            [";".join(name for name, yes in zip(names, row, strict=True) if yes) for row in values > 0.5], object
-        )
+        chosen = np.array([";".join(compress(names, row)) for row in values > 0.5], object)
     return {"prediction": chosen} | {f"p_{name}": column for name, column in zip(names, values.T, strict=True)}
 
 
 def _print_scores(task: Task, data: GraphDataModule, logits: Tensor) -> None:
-    labelled = (data.dataset.known() > 0).index_fill_(
-        0, torch.tensor([*data.dataset.unreadable], dtype=torch.long), False
-    )
-    for name, items in ({"labelled": labelled.nonzero()[:, 0]} if data.trained else data.split).items():
+    labelled = data.dataset.known() > 0
+    labelled[list(data.dataset.unreadable)] = False
+    for stage, items in ({"labelled": labelled.nonzero()[:, 0]} if data.trained else data.split).items():
         if len(items):
-            scores = task.objective.scores(logits[items], data.dataset.y[items])
-            shown = ", ".join(f"{name}/{key} {score(value)}" for key, value in scores.items())
+            scores = task.objective.scores(task.metrics, logits[items], data.dataset.y[items], stage)
+            if type(task).loss is not Task.loss:  # Its own loss needs its own batches.
+                del scores[f"{stage}/loss"]
+            shown = ", ".join(f"{name} {score(value)}" for name, value in scores.items())
             log.info(f"{shown} on {len(items):,} {task.spec['level']}s")

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from hoplight.files import write_text
 from hoplight.messages import log
-from hoplight.tasks.objectives import LOWER_IS_BETTER
+from hoplight.tasks import Metric
 from hoplight.training.board import save_figure
 from hoplight.workflows import formats
 
@@ -35,11 +35,11 @@ def paired(runs: pd.DataFrame, best: pd.DataFrame, overlap: float) -> tuple[floa
     return differences.mean(), stdtrit(count - 1, 0.975) * variance**0.5
 
 
-def summarise(runs: pd.DataFrame, splits: dict[str, dict[str, list[int]]]) -> pd.DataFrame:
+def summarise(runs: pd.DataFrame, splits: dict[str, Any], metrics: dict[str, Metric]) -> pd.DataFrame:
     rows = []
     for data, on_data in runs.astype({"test": float, "val": float}).groupby("data", sort=False):
         models, metric = dict(list(on_data.groupby("model", sort=False))), on_data["metric"].iloc[0]
-        sign = -1 if metric.removeprefix("test/") in LOWER_IS_BETTER else 1
+        sign = 1 if metrics[data].higher_is_better else -1
         best = max(
             models,
             key=lambda model: (
@@ -48,7 +48,7 @@ def summarise(runs: pd.DataFrame, splits: dict[str, dict[str, list[int]]]) -> pd
             ),
         )
         for model, own in models.items():
-            overlap = len(splits[data]["test"]) / len(splits[data]["train"])
+            overlap = len(splits[data][0]["test"]) / len(splits[data][0]["train"])
             difference, half = (np.nan, np.nan) if model == best else paired(own, models[best], overlap)
             failed = int(own["error"].notna().sum())
             rows.append(
@@ -61,43 +61,35 @@ def summarise(runs: pd.DataFrame, splits: dict[str, dict[str, list[int]]]) -> pd
     return pd.DataFrame(rows)
 
 
-def write(runs: pd.DataFrame, splits: dict[str, Any], protocols: dict[str, str], out: Path) -> pd.DataFrame:
-    summary = summarise(runs, splits)
+def write(
+    runs: pd.DataFrame, splits: dict[str, Any], metrics: dict[str, Metric], protocols: list[str], out: Path
+) -> pd.DataFrame:
+    summary = summarise(runs, splits, metrics)
     table = [["data", "model", "metric", "score", "runs", "parameters", "s a run", "against the best"]]
-    table += [_readable(row) for row in summary.itertuples()]
-    caption = " ".join([*protocols.values(), LEGEND])
+    table += [_readable(row, metrics[row.data]) for row in summary.itertuples()]
+    caption = " ".join([*protocols, LEGEND])
     formats.write_table(runs, out / "runs.csv")
     formats.write_table(summary, out / "summary.csv")
     write_text(out / "summary.md", f"{formats.markdown(table)}\n{caption}\n")
     write_text(out / "summary.tex", formats.latex(table, caption))
     save_figure(plot(runs), out / "summary.png")
-    log.info(
-        "\n".join(
-            [
-                "",
-                formats.aligned(table),
-                "",
-                *protocols.values(),
-                LEGEND,
-                f"Wrote summary.csv, .md, .tex and .png in {out}",
-            ]
-        )
-    )
+    log.info("\n".join(["", formats.aligned(table), "", *protocols, LEGEND]))
+    log.info(f"Wrote summary.csv, .md, .tex and .png in {out}")
     return summary
 
 
-def _readable(row: Any) -> list[str]:
+def _readable(row: Any, metric: Metric) -> list[str]:
     def show(value: float, form: str) -> str:
         return "-" if np.isnan(value) else format(value, form)
 
-    scale, form = (1, ".3f") if row.metric.removeprefix("test/") in LOWER_IS_BETTER else (100, ".1f")
+    scale, form = (100, ".1f") if metric.percent else (1, ".3f")
     mean, std = (show(scale * value, form) for value in (row.mean, row.std))
     difference, low, high = (show(scale * value, f"+{form}") for value in (row.difference, row.low, row.high))
     missing = "".join(
         f", {count} {why}" for count, why in ((row.failed, "FAILED"), (row.undefined, "undefined")) if count
     )
     return [
-        *(row.data, row.model, row.metric + " %" * (scale == 100)),
+        *(row.data, row.model, f"{row.metric} %" if metric.percent else row.metric),
         mean if std == "-" else f"{mean} ± {std}",
         f"{row.runs}{missing}",
         show(row.parameters, ",.0f"),

@@ -4,12 +4,12 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
-from hoplight.config import Cli
 from hoplight.messages import UserError, log
-from hoplight.training.devices import useful_threads
+from hoplight.training.devices import step_elements, useful_threads
 
 CORES = torch.get_num_threads()
 
@@ -21,18 +21,14 @@ def stand_alone() -> None:
     torch.set_num_threads(1)  # until the workers are forked, which OpenMP's threads do not survive
 
 
-def count_workers(asked: int | None, gpus: int | None, clis: list[Cli]) -> int:
-    """One a GPU, or as many as fit on the cores given the threads that the largest step can use."""
+def count_workers(asked: int | None, gpus: int | None, runs: list[tuple[Any, Any]]) -> int:
+    """One a GPU, or as many as fit on the cores for the largest of these pairs of a task and its data."""
     present = 0 if gpus == 0 else min(gpus or 1, torch.cuda.device_count())
     if gpus and present < gpus:
         log.info(f"--gpus {gpus}: found {present or 'no'} GPU(s), so using {'them' if present else 'the CPU'}.")
     if sys.platform != "linux":
         return 1
-    hidden = (cli.config.model.hidden_channels for cli in clis)
-    elements = (
-        cli.datamodule.nodes_per_step() * (h if isinstance(h, int) else max(h))
-        for cli, h in zip(clis, hidden, strict=True)
-    )
+    elements = [step_elements(task, data) for task, data in runs]
     # Separate runs scale better than threads do, until a run is large enough for memory to matter.
     return asked or present or CORES // useful_threads(max(elements) / 175, CORES)
 
@@ -67,6 +63,7 @@ def spread(work: Callable[[], None], workers: int, gpus: int | None) -> None:
         raise UserError(errors.get())
 
 
-def one_device(gpus: int | None, flags: list[str]) -> list[str]:
-    """The flags of a run inside a worker."""
-    return [*flags, f"--gpus={int(gpus != 0 and torch.cuda.device_count() > 0)}", "--trainer.enable_progress_bar=false"]
+def in_worker(gpus: int | None) -> dict[str, Any]:
+    """The options of a run inside a worker."""
+    has_gpu = gpus != 0 and torch.cuda.device_count() > 0
+    return {"gpus": 1 if has_gpu else 0, "trainer.devices": "auto", "trainer.enable_progress_bar": False}

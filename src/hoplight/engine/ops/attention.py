@@ -9,9 +9,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric.utils import scatter, softmax
 
 from hoplight.engine.ops.backend import at_least_float32, kernel
 from hoplight.engine.ops.dropout import dropout
+from hoplight.engine.ops.gradients import by_autograd
 from hoplight.engine.ops.sparse import Sparsity, spmm
 
 CHUNK = 2**22  # elements gathered at once
@@ -29,22 +31,32 @@ class _Attention(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, source: Tensor, target: Tensor, sparsity: Sparsity, slope: float, p: float
     ) -> Tensor:
-        x, alpha = x.unflatten(1, (source.size(1), -1)), edge_softmax(sparsity, source, target, slope)
+        alpha = edge_softmax(sparsity, source, target, slope)
         weights = dropout(alpha, p)
         ctx.save_for_backward(x, source, target, alpha, weights)
         ctx.sparsity, ctx.slope = sparsity, slope
-        return _flat(spmm_heads(sparsity, weights, x))
+        return _flat(spmm_heads(sparsity, weights, x.unflatten(1, (source.size(1), -1))))
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, source, target, alpha, weights = ctx.saved_tensors
-        grad_x, grad_weights = spmm_heads_backward(
-            ctx.sparsity, weights, x, grad.contiguous().unflatten(1, x.shape[1:])
-        )
-        grad_log = grad_weights.mul_(weights)  # by log(alpha): this also applies the dropout mask
-        grad_scores = edge_softmax_backward(ctx.sparsity, source, target, ctx.slope, alpha, grad_log)
+        sparsity, heads = ctx.sparsity, (source.size(1), -1)
+        if torch.is_grad_enabled():  # The caller wants to differentiate this gradient.
+            inputs = [tensor.view_as(tensor) for tensor in (x, source, target)]  # The scores may come from x.
+            mask = (weights / alpha).nan_to_num()
+            return *by_autograd(_edge_by_edge(sparsity, ctx.slope, mask, *inputs), inputs, grad), None, None, None
+        grad = grad.contiguous().unflatten(1, heads)
+        grad_x, grad_weights = spmm_heads_backward(sparsity, weights, x.unflatten(1, heads), grad)
+        grad_log = grad_weights.mul_(weights)  # The gradient by log(alpha). This also applies the dropout mask.
+        grad_scores = edge_softmax_backward(sparsity, source, target, ctx.slope, alpha, grad_log)
         return _flat(grad_x), *grad_scores, None, None, None
+
+
+def _edge_by_edge(sparsity: Sparsity, slope: float, mask: Tensor, x: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    row = sparsity.row()
+    alpha = softmax(F.leaky_relu(_scores(sparsity, row, source, target), slope), row, num_nodes=len(target))
+    messages = (alpha * mask).repeat_interleave(x.size(1) // source.size(1), dim=1) * x[sparsity.col]
+    return scatter(messages, row, dim_size=len(target))
 
 
 def _flat(heads: Tensor) -> Tensor:

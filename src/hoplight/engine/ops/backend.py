@@ -2,7 +2,8 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -12,7 +13,18 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 LARGE = 2**18  # elements; below this, loading Numba costs more than it saves
-use_triton = False  # set by --triton; off by default because the kernels have never run on a GPU
+_use_triton = False  # Off by default, because the kernels have never run on a GPU.
+
+
+@contextmanager
+def triton_kernels(enabled: bool) -> Iterator[None]:
+    """Within this context, a GPU runs our Triton kernels."""
+    global _use_triton
+    before, _use_triton = _use_triton, enabled
+    try:
+        yield
+    finally:
+        _use_triton = before
 
 
 def choose(args: Sequence[Any], cost: float = 1) -> str | None:
@@ -20,7 +32,7 @@ def choose(args: Sequence[Any], cost: float = 1) -> str | None:
         tensor = getattr(arg, "col", arg)  # a sparse sparsity is as large as its entries
         if isinstance(tensor, Tensor):
             if not tensor.is_cpu:
-                return "gpu" if use_triton else None
+                return "gpu" if _use_triton else None
             if tensor.numel() * cost >= LARGE:
                 return "cpu"
     return None

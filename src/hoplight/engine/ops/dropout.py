@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hoplight.engine.ops.memory import empty
 
@@ -37,3 +37,12 @@ def dropout(x: Tensor, p: float) -> Tensor:
         return x
     keep, gain = draw_mask(x, p)
     return x * keep.to(x.dtype).mul_(gain)
+
+
+class Dropout(nn.Dropout):
+    """`nn.Dropout` with the fast mask."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        return dropout(x, self.p) if self.p < 1 else x * 0

@@ -39,8 +39,11 @@ class _Recycled(torch.autograd.Function):
         return torch.mm(x, weight.T, out=out) if plus is None else torch.addmm(plus, x, weight.T, out=out)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
-        grad_x = torch.mm(grad, weight, out=memory.empty(x.shape, x.dtype)) if needs[0] else None
-        return grad_x, grad.T @ x, grad if needs[2] else None, grad if needs[3] else None  # autograd sums a bias's rows
+        x, weight = ctx.saved_tensors
+        needs_x, needs_weight, needs_plus, needs_onto = ctx.needs_input_grad
+        grad_x = None
+        if needs_x:  # A gradient that is itself differentiated cannot be written into given memory.
+            grad_x = torch.mm(grad, weight, out=None if torch.is_grad_enabled() else memory.empty(x.shape, x.dtype))
+        grad_weight = grad.T @ x if needs_weight else None
+        return grad_x, grad_weight, grad if needs_plus else None, grad if needs_onto else None

@@ -1,20 +1,14 @@
-"""The command line. A command's module is imported only when it runs, so help is instant."""
+"""The command line: the only code that knows flags. torch is imported only when a command runs, so help is instant."""
 
 import os
 import signal
 import sys
 
-from hoplight import __version__, usage
+from hoplight import __version__
+from hoplight.cli import usage
+from hoplight.cli.usage import COMMANDS
 from hoplight.messages import UserError, nearest
 from hoplight.process import import_for_good, terminate, tune_allocator
-
-COMMANDS = {
-    "train": "hoplight.run",
-    "evaluate": "hoplight.workflows.evaluate",
-    "tune": "hoplight.workflows.tune",
-    "predict": "hoplight.workflows.predict",
-    "explain": "hoplight.workflows.explain",
-}
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -28,10 +22,11 @@ def main(argv: list[str] | None = None) -> None:
             print(usage.describe(command))
         else:
             signal.signal(signal.SIGTERM, terminate)
-            sys.path.append(os.getcwd())  # so that --model my_layer.MyLayer finds my_layer.py
-            os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # or forked workers could not use CUDA
+            sys.path.append(os.getcwd())  # Then --model my.Net finds my.py.
+            os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # Or forked workers could not use CUDA.
+            os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # Or DDP warns when it finds no unused weight.
             tune_allocator()
-            getattr(import_for_good(COMMANDS[command]), command)(args)
+            getattr(import_for_good("hoplight.cli.commands"), command)(args)
     except (UserError, OSError, MemoryError) as error:
         if os.environ.get("HOPLIGHT_DEBUG"):
             raise

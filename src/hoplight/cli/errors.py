@@ -2,14 +2,14 @@
 
 import re
 
+from hoplight.cli.presets import Options
 from hoplight.messages import UserError, nearest
-from hoplight.presets import Options
 
 
 def refuse_unknown(options: Options, known: set[str]) -> None:
     for key, (_, source) in options.origin.items():
         nested = key.startswith(("optimizer.", "lr_scheduler.")) or ".".join(key.split(".")[:2]) in known
-        if not (key in known or nested or key == "help_all"):
+        if not (key in known or nested or key in ("help_all", "print_config")):
             hint = nearest(f"--{key}", (f"--{name}" for name in [*known, "experiment"]))
             hint = next((f" Did you mean --{name}?" for name in sorted(known) if name.endswith(f".{key}")), hint)
             raise UserError(f"Unknown option --{key} in {source}.{hint} --help_all lists every option.")
@@ -27,5 +27,4 @@ def explained(options: Options, message: str) -> UserError:
     if not keys:
         return UserError(f"{reason}. --help_all lists every option.")
     key = max(keys, key=len)
-    value = dict(options.flags).get(key, options.from_files.get(key))
-    return UserError(f"--{key} cannot be {value!r} (in {options.origin[key][1]}): {reason}.")
+    return UserError(f"--{key} cannot be {options.value(key)!r} (in {options.origin[key].source}): {reason}.")

@@ -1,0 +1,1 @@
+"""Published methods, each one file here and one in configs/model/. They use only the public interface."""

@@ -1,0 +1,82 @@
+"""GRAND (Feng et al., 2020): a model with random propagation, and a task that makes its samples agree."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hoplight import UserError
+from hoplight.tasks import Task
+
+
+class Grand(nn.Module):
+    """An MLP of the mean of Â^k X over k = 0 to `order`, where X has lost whole nodes at random.
+
+    Args:
+        hidden_channels: The MLP's width.
+        order: The most hops.
+        node_dropout: The share of nodes whose features are dropped before propagation.
+        input_dropout: On the propagated features.
+        dropout: On the MLP's hidden layer.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        hidden_channels: int = 32,
+        order: int = 8,
+        node_dropout: float = 0.5,
+        input_dropout: float = 0.5,
+        dropout: float = 0.5,
+    ) -> None:
+        super().__init__()
+        self.order = order
+        self.node_dropout = nn.Dropout(node_dropout)
+        self.input_dropout = nn.Dropout(input_dropout)
+        self.hidden = nn.Linear(in_channels, hidden_channels)
+        self.head = nn.Sequential(nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden_channels, out_channels))
+
+    def forward(self, data: Any) -> Tensor:
+        x = data.x * self.node_dropout(data.x.new_ones(data.num_nodes, 1))
+        if self.training and self.input_dropout.p > 0:
+            return self.head(self.hidden(self.input_dropout(self.propagate(x, data.graph))))
+        # With no dropout between them the two steps commute, and narrow rows are far quicker to propagate.
+        return self.head(self.propagate(F.linear(x, self.hidden.weight), data.graph) + self.hidden.bias)
+
+    def propagate(self, x: Tensor, graph: Any) -> Tensor:
+        total = x
+        for _ in range(self.order):
+            x = graph.aggregate(x, "gcn")
+            total = total + x
+        return total / (self.order + 1)
+
+
+class GrandTask(Task):
+    """Adds a loss that needs no labels: on every node, several random outputs should agree.
+
+    Args:
+        samples: Random outputs a step.
+        temperature: Below 1, it sharpens the mean that they should agree with.
+        consistency: The weight of that loss.
+    """
+
+    def __init__(
+        self, *args: Any, samples: int = 4, temperature: float = 0.5, consistency: float = 1.0, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        if (self.spec["level"], self.spec["kind"]) != ("node", "classes"):
+            raise UserError("GRAND classifies the nodes of one graph. Choose another --model for this data.")
+        self.samples, self.temperature, self.consistency = samples, temperature, consistency
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        logits = [self.network(batch) for _ in range(self.samples)]  # These have a row for every node.
+        supervised = torch.stack([self.loss(out[batch.output_rows], batch) for out in logits]).mean()
+        self.record(logits[0][batch.output_rows])
+
+        probabilities = torch.stack(logits).softmax(-1)  # [samples, nodes, classes]
+        sharpened = F.normalize(probabilities.mean(0).detach() ** (1 / self.temperature), p=1, dim=-1)
+        disagreement = (probabilities - sharpened).square().sum(-1).mean()
+        self.log("train/disagreement", disagreement)
+        return supervised + self.consistency * disagreement

@@ -1,0 +1,59 @@
+"""Builds the optimiser and the scheduler that --optimizer and --lr_scheduler name."""
+
+import inspect
+from typing import Any
+
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from hoplight.messages import UserError, log
+from hoplight.names import resolve_class
+from hoplight.tasks.metrics import best_mode
+
+
+def build_optimizer(named: dict[str, Any], parameters: Any) -> Optimizer:
+    cls = resolve_class(named["class_path"], Optimizer, "optimiser")
+    return _build("--optimizer", cls, parameters, named.get("init_args", {}))
+
+
+def build_scheduler(named: dict[str, Any], interval: str, optimizer: Optimizer, task: Any) -> dict[str, Any]:
+    """In the form that `configure_optimizers` returns."""
+    cls, trainer = resolve_class(named["class_path"], LRScheduler, "scheduler"), task.trainer
+    arguments = dict(named.get("init_args", {}))
+    has_length = arguments.get("total_steps") or arguments.get("steps_per_epoch")
+    if "total_steps" in inspect.signature(cls).parameters and not has_length:
+        arguments["total_steps"] = planned_steps(trainer, interval)
+    if not issubclass(cls, ReduceLROnPlateau):
+        return {"scheduler": _build("--lr_scheduler", cls, optimizer, arguments), "interval": interval}
+
+    if interval == "step":
+        raise UserError("ReduceLROnPlateau watches a score of each epoch. Drop --lr_interval step.")
+    monitor = arguments.get("monitor") or task.criterion.key({})
+    arguments["mode"] = right_mode(monitor, arguments.get("mode", "min"), task)
+    frequency = 1 if monitor.startswith("train") else trainer.check_val_every_n_epoch or 1
+    scheduler = _build("--lr_scheduler", cls, optimizer, arguments)
+    return {"scheduler": scheduler, "monitor": monitor, "frequency": frequency}
+
+
+def planned_steps(trainer: Any, interval: str) -> int:
+    """How often a scheduler will be stepped."""
+    steps = trainer.estimated_stepping_batches
+    if steps in (-1, float("inf")):
+        raise UserError("This scheduler needs the length of the run. Give --trainer.max_epochs.")
+    steps_an_epoch = -(-trainer.num_training_batches // trainer.accumulate_grad_batches)
+    return int(steps if interval == "step" else -(-steps // steps_an_epoch))
+
+
+def right_mode(monitor: str, mode: str, task: Any) -> str:
+    """Lightning's and torch's watchers look for a minimum unless told otherwise, also of an accuracy."""
+    if mode == "min" and best_mode(monitor, task.metrics) == "max":
+        log.info(f"Higher is better for {monitor}, so it is watched with mode max.")
+        return "max"
+    return mode
+
+
+def _build(option: str, cls: type, first: Any, arguments: dict[str, Any]) -> Any:
+    try:
+        return cls(first, **arguments)
+    except (TypeError, ValueError, KeyError) as error:
+        raise UserError(f"{option} {cls.__name__}: {error}. Set its arguments as {option}.NAME VALUE.") from None

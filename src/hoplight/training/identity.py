@@ -1,0 +1,62 @@
+"""What makes two runs the same experiment: their options, their data, their split and their code."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hoplight.config import PATHS, RunConfig
+from hoplight.data import GraphDataModule
+from hoplight.data.transforms import build_transform
+from hoplight.fingerprints import fingerprints
+from hoplight.messages import UserError
+from hoplight.tasks import Task
+from hoplight.training import format1
+
+LIMITS = {"trainer.max_epochs", "trainer.max_steps", "trainer.max_time"}
+HARDWARE = {"trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "gpus", "triton"}
+# These change where or how a run goes on, not what it computes. Data is compared by content, not by its path.
+IRRELEVANT = {*HARDWARE, *PATHS, "timeout", "trainer.enable_progress_bar", "out", "check_model", "allow_edits"}
+
+
+@dataclass(frozen=True)
+class Identity:
+    options: dict[str, Any]
+    hashes: dict[str, str]  # of the data and its split
+    code: dict[str, str]  # a hash for each module
+
+    @classmethod
+    def of(cls, config: RunConfig, data: GraphDataModule, task: Task) -> "Identity":
+        options = {key: value for key, value in config.flat().items() if key not in IRRELEVANT}
+        named = [name for name in (data.pre_transform, data.train_transform) if name]
+        transforms = [build_transform(name, "A transform") for name in named]
+        classes = dict.fromkeys(type(module) for module in task.modules())
+        return cls(options, data.hashes(), fingerprints(*classes, *transforms))
+
+    def refuse_changes_since(self, old: "Identity", folder: Path, allow_edits: bool, free: Any = ()) -> None:
+        """Only what `old` recorded is compared. The options in `free` may differ."""
+        changed = [key for key, value in self.options.items() if old.options.get(key, value) != value]
+        if changed := [key for key in changed if key not in free]:
+            details = ", ".join(f"{key} (was {old.options[key]}, now {self.options[key]})" for key in changed)
+            raise UserError(f"{folder} was begun with other options: {details}. Restore them, or give another --out.")
+        if name := self.changed_data(old):
+            raise UserError(f"The {name} has changed since {folder} was begun. Restore it, or give another --out.")
+        if not allow_edits and (files := self.edited_files(old)):
+            raise UserError(
+                f"The code has been edited since {folder} was begun, in {', '.join(files)}. "
+                "Give another --out or, if the edit cannot change the results, --allow_edits true."
+            )
+
+    def changed_data(self, old: "Identity") -> str | None:
+        changed = [name for name, value in old.hashes.items() if self.hashes.get(name, value) != value]
+        if not changed:
+            return None
+        return "split" if all("split" in name for name in changed) else "data"
+
+    def edited_files(self, old: "Identity") -> list[str]:
+        if "layer_hash" in old.code:  # Format 1 recorded no more than this.
+            layer = self.options["model.layer"]
+            edited = [] if format1.layer_hash(layer) == old.code["layer_hash"] else [layer.rpartition(".")[0]]
+        else:
+            edited = [name for name in old.code and old.code | self.code if old.code.get(name) != self.code.get(name)]
+        return [getattr(sys.modules.get(name), "__file__", None) or name for name in edited]
