@@ -72,9 +72,10 @@ def should_fuse(x: Tensor, norm: nn.Module, activation: nn.Module, dropout: nn.M
     """Whether `norm_relu_dropout` is quicker than these modules and computes the same."""
     gain = 1 if x.requires_grad else 1 / 16  # Evaluation gains little, so it takes a larger tensor to repay Numba.
     # Ranks must all take one path, whatever the size of their share, or their collectives would not match.
-    worthwhile = backend.choose([x], gain) == "cpu" or getattr(norm, "spans_ranks", False)
-    plain = type(activation) is nn.ReLU and type(dropout) is Dropout and dropout.p < 1
-    return worthwhile and plain and not has_hooks(activation) and not has_hooks(dropout)
+    worthwhile = backend.choose([x], gain) == "cpu" or isinstance(norm, BatchNorm) and norm.spans_ranks
+    if not worthwhile or has_hooks(activation) or has_hooks(dropout):
+        return False
+    return type(activation) is nn.ReLU and type(dropout) is Dropout and dropout.p < 1
 
 
 def norm_relu_dropout(x: Tensor, norm: nn.Module, dropout: Any) -> Tensor:

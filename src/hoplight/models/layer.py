@@ -38,7 +38,7 @@ class Layer(MessagePassing):
         watched = self._message_forward_hooks or self._message_forward_pre_hooks or self._aggregate_forward_hooks
         if watched or self._explain or not self._forward_is_current:
             return False
-        return not any(has_hooks(child) for child in self._modules.values() if child is not None)
+        return not any(map(has_hooks, filter(None, self._modules.values())))
 
     def __call__(self, x: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(edge_index, Graph) and not self.can_fuse():

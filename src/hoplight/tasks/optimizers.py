@@ -3,12 +3,21 @@
 import inspect
 from typing import Any
 
+import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from hoplight.engine.adam import Adam
 from hoplight.messages import UserError, log
 from hoplight.names import resolve_class
 from hoplight.tasks.metrics import best_mode
+
+
+def build_adam(parameters: Any, lr: float, weight_decay: float, trainer: Any) -> Optimizer:
+    if trainer.strategy.root_device.type == "cpu" and not trainer.gradient_clip_val:
+        return Adam(parameters, lr, weight_decay)
+    fused = not trainer.gradient_clip_val  # Lightning cannot clip for a fused optimiser in half precision.
+    return torch.optim.Adam(parameters, lr, weight_decay=weight_decay, fused=fused)
 
 
 def build_optimizer(named: dict[str, Any], parameters: Any) -> Optimizer:

@@ -6,13 +6,14 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 
 from hoplight.engine import ranks
 from hoplight.engine.batch import GraphData
 from hoplight.messages import UserError
 from hoplight.names import name_of
+from hoplight.tasks.callback import LeanCallback
 from hoplight.tasks.metrics import measure
 
 FORMAT = 2  # of checkpoints and result.json
@@ -25,17 +26,13 @@ class Step(NamedTuple):
     y: Tensor
 
 
-class Scores(Callback):
+class Scores(LeanCallback):
     def __init__(self) -> None:
         self.history: list[dict[str, float]] = []  # a row for each epoch
         self.counts: dict[str, int] = {}  # how many items each stage really used
         self.latest: dict[str, float | None] = {}
         self.predictions: dict[str, tuple[Tensor, Tensor]] = {}  # the final ones, with their labels
         self._steps: dict[str, list[Step]] = defaultdict(list)
-
-    # Lightning skips hooks that are None. Calling the empty ones would take a twentieth of a small step.
-    on_train_batch_start = on_before_zero_grad = on_before_backward = None  # type: ignore[assignment]
-    on_after_backward = on_before_optimizer_step = on_validation_batch_start = None  # type: ignore[assignment]
 
     def on_fit_start(self, trainer: Any, task: Any) -> None:
         """Computing every metric would double a small epoch, so an epoch gets those that something watches."""
@@ -121,8 +118,7 @@ class Scores(Callback):
         """Score the stage's steps on all ranks together, so that every item counts once."""
         steps, scores = self._steps.pop(stage), {}
         counted = [(step.loss, step.targets) for step in steps if step.loss is not None and step.targets]
-        losses = torch.stack([loss for loss, _ in counted]).flatten().tolist() if counted else []
-        sums = [sum(loss * targets for loss, (_, targets) in zip(losses, counted, strict=True))]
+        sums = [sum(loss.item() * targets for loss, targets in counted)]
         sums += [sum(targets for _, targets in counted), sum(len(step.y) for step in steps)]
         loss_sum, targets, items = ranks.sum_numbers(sums, task.device)
         self.counts[stage] = int(items)
@@ -160,4 +156,4 @@ class Scores(Callback):
 
 def _loss_in(outputs: Any) -> Tensor | None:
     loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
-    return loss.detach().reshape(()) if isinstance(loss, Tensor) and loss.numel() == 1 else None
+    return loss if isinstance(loss, Tensor) and loss.numel() == 1 else None

@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar, Literal
 
-import torch
 from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 
@@ -118,9 +117,9 @@ class Task(LightningModule):
         if options["optimizer"]:
             optimizer = optimizers.build_optimizer(options["optimizer"], self.parameters())
         else:
-            fused = not self.trainer.gradient_clip_val  # Lightning cannot clip for a fused optimiser in half precision.
-            decay = options["weight_decay"] or 0
-            optimizer = torch.optim.Adam(self.parameters(), options["lr"], weight_decay=decay, fused=fused)
+            optimizer = optimizers.build_adam(
+                self.parameters(), options["lr"], options["weight_decay"] or 0, self.trainer
+            )
         if not options["lr_scheduler"]:
             return optimizer
         scheduler = optimizers.build_scheduler(options["lr_scheduler"], options["lr_interval"], optimizer, self)
@@ -139,3 +138,9 @@ class Task(LightningModule):
     def log(self, name: str, value: Any, *args: Any, **options: Any) -> None:  # type: ignore[override]
         """Lightning's, but by default a value is averaged over the epoch's targets on all ranks, as ours are."""
         log_by_epoch(self, name, value, *args, **options)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_current_fx_name":  # Lightning sets this around every hook, and torch's checks on it take 5%.
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)

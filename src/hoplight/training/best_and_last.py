@@ -9,15 +9,15 @@ from pytorch_lightning.callbacks import Checkpoint, StochasticWeightAveraging, T
 
 from hoplight.messages import UserError
 from hoplight.names import name_of
+from hoplight.tasks.callback import LeanCallback
 from hoplight.tasks.scores import FORMAT, Scores
 from hoplight.training.board import Board
-from hoplight.training.callbacks import EpochCallback
 
 SAVE_SECONDS = 5.0  # between checkpoints
 SAVE_SHARE = 0.05  # the most of the time that they may take
 
 
-class BestAndLast(EpochCallback, Checkpoint):
+class BestAndLast(LeanCallback, Checkpoint):
     """last.ckpt holds the kept weights too, so a kill between the two writes loses nothing."""
 
     def __init__(self, scores: Scores, folder: Path | None, epochs_done: int) -> None:

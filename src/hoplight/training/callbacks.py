@@ -12,17 +12,11 @@ from tqdm import tqdm
 
 from hoplight.data.transforms import seed_cpu
 from hoplight.process import terminate
+from hoplight.tasks.callback import LeanCallback
 from hoplight.tasks.scores import Scores
 
 
-class EpochCallback(pl.Callback):
-    """Lightning skips hooks that are None. Calling the empty ones would take a twentieth of a small step."""
-
-    on_train_batch_start = on_train_batch_end = on_validation_batch_start = on_validation_batch_end = None  # type: ignore
-    on_before_zero_grad = on_before_backward = on_after_backward = on_before_optimizer_step = None  # type: ignore
-
-
-class Resumable(EpochCallback):
+class Resumable(LeanCallback):
     """Makes a stopped run end as an unbroken one would."""
 
     def __init__(self, seed: int) -> None:
@@ -50,7 +44,7 @@ class Resumable(EpochCallback):
     on_validation_start = on_test_start = take_sigterm  # type: ignore[assignment]
 
 
-class EpochBar(EpochCallback, ProgressBar):
+class EpochBar(LeanCallback, ProgressBar):
     """One bar for the whole run, as an epoch can take 5 ms."""
 
     def __init__(self, scores: Scores) -> None:

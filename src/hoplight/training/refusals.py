@@ -9,9 +9,9 @@ from torch.optim.lr_scheduler import OneCycleLR
 
 from hoplight.messages import UserError
 from hoplight.names import resolve
+from hoplight.tasks.callback import LeanCallback
 from hoplight.tasks.metrics import best_mode
 from hoplight.tasks.optimizers import planned_steps
-from hoplight.training.callbacks import EpochCallback
 
 FLAGS = {
     "barebones": "it turns off the logging and the checkpoints that a run needs",
@@ -45,7 +45,7 @@ def refuse_unsupported(options: dict[str, Any], task: Any, callbacks: list[Callb
                 raise UserError("ModelCheckpoint would share best.ckpt or last.ckpt with the run. Change its dirpath.")
 
 
-class CheckSchedules(EpochCallback):
+class CheckSchedules(LeanCallback):
     """Looks at what `configure_optimizers` returned, whoever wrote it."""
 
     def on_train_start(self, trainer: Any, task: Any) -> None:

@@ -50,7 +50,7 @@ def build_trainer(
     saves = options["enable_checkpointing"] is not False and not options["fast_dev_run"]
     scores = Scores()
     kept = BestAndLast(scores, folder if saves else None, epochs_done)
-    ours = [Resumable(config["seed_everything"]), scores, CheckSchedules()]
+    ours: list[Callback] = [Resumable(config["seed_everything"]), scores, CheckSchedules()]
     if hardware.world > 1:
         ours.append(AcrossRanks())
     if options["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in theirs):

@@ -10,8 +10,8 @@ from filelock import FileLock, Timeout
 from hoplight.config import RunConfig, as_typed
 from hoplight.messages import UserError, log, require, silence
 from hoplight.run import train
+from hoplight.tasks.callback import LeanCallback
 from hoplight.training.best_and_last import BestAndLast
-from hoplight.training.callbacks import EpochCallback
 from hoplight.training.summary import score
 
 
@@ -128,7 +128,7 @@ def merit(score_and_tiebreak: list[float]) -> float:
     return score_and_tiebreak[0] + 1e-6 * score_and_tiebreak[1]
 
 
-class Prune(EpochCallback):
+class Prune(LeanCallback):
     """Reports the best score so far at each tenth of the run, and stops a trial that lags the median."""
 
     def __init__(self, trial: Any) -> None:
