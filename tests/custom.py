@@ -172,3 +172,19 @@ class Clouds(InMemoryDataset):
     def __init__(self, transform=jitter):
         super().__init__(transform=transform)
         self.data, self.slices = self.collate(clouds())
+
+
+class Piecewise(nn.Module):
+    """A whole model that can be sampled and partitioned."""
+
+    hops = 2
+
+    def __init__(self, in_channels, out_channels):
+        super().__init__()
+        self.steps = nn.ModuleList([nn.Linear(in_channels, 8), nn.Linear(8, out_channels)])
+
+    def forward(self, data):
+        return data.graph.run(self.hop, data.x, self.hops)
+
+    def hop(self, index, x, graph):
+        return self.steps[index](graph.aggregate(x, "mean") + graph.targets(x).tanh())

@@ -50,8 +50,9 @@ def test_new_layers_and_data_work_in_every_mode(monkeypatch):
     graph = samples.communities(classes=2)
     content = {"features": graph.x.tolist(), "edges": graph.edge_index.T.tolist(), "labels": graph.y.tolist()}
     Path("friends.json").write_text(json.dumps(content))
+    samples.npz()
     run_page("extending.md", monkeypatch)
-    assert len(list(Path("logs").glob("*/result.json"))) == 2
+    assert len(list(Path("logs").glob("*/result.json"))) == 11
     flags = ["--data=my_data.Friends", "--trainer.max_epochs=3", "--model.dropout=0", "--trainer.precision=64"]
     for layer, mode in ("my_layer.MySAGE", "--data.fanout=[-1,-1,-1]"), ("my_max.MaxDifference", "--gpus=2"):
         one, other = (hoplight.train(flags, more, model=layer, trainer={"accelerator": "cpu"}) for more in ([], [mode]))

@@ -164,3 +164,9 @@ def test_grand_is_its_formula():
     with pytest.warns(UserWarning, match="self.log"):
         torch.testing.assert_close(task.training_step(step, 0), sum(terms) / 2)
     assert train(*NODES, "--model=grand", "--trainer.max_epochs=30")["metrics"]["test/acc"] > 0.8
+
+
+def test_a_model_that_follows_the_protocol_is_sampled():
+    samples.npz()
+    full, sampled = (train(*NODES, *QUIET, *more, model="custom.Piecewise") for more in ([], ["--data.fanout=[-1,-1]"]))
+    assert sampled["metrics"] == pytest.approx(full["metrics"], rel=1e-4)
