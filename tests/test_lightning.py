@@ -131,6 +131,7 @@ def callback(name, **arguments):
 @pytest.mark.parametrize("keep", ["best", "last"])
 def test_averaged_weights_are_validated_kept_and_resumed(keep):
     flags = [*QUIET, *callback("EMAWeightAveraging", decay=0.8), f"--model.keep_epoch={keep}", "--model.lr=0.05"]
+    flags += ["--task=custom.OwnHooks", "--model.metric=clock", "--model.metric_mode=max"]  # The best epoch is 2.
     result = train(*flags, "--trainer.max_epochs=6", out="run", callbacks=[spy := Spy()])
     average = spy.weights[0]
     for weights in spy.weights[1 : 5 * (result["best_epoch"] + 1)]:
@@ -255,3 +256,10 @@ def test_other_limits_resume(limit):
     results = [train(*flags, "--trainer.max_epochs=6", out=name) for name in ("resumed", "whole")]
     assert results[0]["metrics"] == results[1]["metrics"] and results[0]["epochs"] == results[1]["epochs"] == 6
     torch.testing.assert_close(last("resumed")["state_dict"], last("whole")["state_dict"], rtol=0, atol=0)
+
+
+def test_a_plateau_counts_validations_not_epochs():
+    flags = ["--lr_scheduler=ReduceLROnPlateau", "--lr_scheduler.monitor=val/loss", "--lr_scheduler.patience=0"]
+    flags += ["--lr_scheduler.threshold=0.9", "--trainer.check_val_every_n_epoch=2", "--trainer.max_epochs=7"]
+    train(*QUIET, *flags, out="run")
+    assert [row["train/lr"] for row in last("run")["history"]] == pytest.approx([5e-3] * 4 + [5e-4] * 2 + [5e-5])

@@ -172,7 +172,8 @@ def test_metrics_are_scikit_learns(seed, classes):
         },
         abs=1e-6,
     )
-    assert measure(METRICS["classes"], p, y * 0)["auroc"] is None
+    one_class = measure(METRICS["classes"], p, y * 0)
+    assert one_class["auroc"] is None and one_class["balanced_acc"] == pytest.approx(one_class["acc"])
 
     flags = (torch.rand(90, classes) < 0.3).float()
     flags[::3, 0], flags[:, -1] = torch.nan, 0

@@ -175,3 +175,10 @@ def test_renumbering_the_nodes_changes_no_result(model, monkeypatch):
         metrics = train(*flags, "--trainer.precision=64", "--trainer.logger=false", out=name)["metrics"]
         results.append([metrics["test/loss"], *hoplight.predict(name)["p_1"]])
     assert results[1] == pytest.approx(results[0], abs=1e-6)
+
+
+def test_the_order_of_the_batches_follows_the_seed():
+    orders = [
+        next(iter(samples.build(f"--seed_everything={seed}")[0].train_dataloader())).item_ids for seed in (0, 0, 1)
+    ]
+    assert orders[0].tolist() == orders[1].tolist() != orders[2].tolist()
