@@ -43,7 +43,8 @@ class Watcher(nn.Module):
         self.lin = nn.Linear(in_channels, out_channels)
 
     def forward(self, data):
-        SEEN.append((self.training, data))
+        if data.item_ids is not None:  # Otherwise it is the checkpoint's probe.
+            SEEN.append((self.training, data))
         return self.lin(data.x)
 
 

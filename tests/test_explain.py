@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import networkx as nx
+import numpy as np
 import pytest
 import samples
 import torch
@@ -103,3 +104,13 @@ def test_a_neighbourhood_predicts_as_the_whole_graph(model):
     (item,) = hoplight.explain("run", item=150)
     assert item["nodes"][item["centre"]] == "150" and (item["fidelity"] is None) == (model == "mlp")
     assert (item["method"] == "attention") == (model == "gat")
+
+
+def test_molecules_of_every_class_are_explained(real):
+    flags = ["--data=smiles", f"--data.path={real}/smiles/BBBP.csv", "--model=gin", "--model.edge_features=true"]
+    samples.train(*flags, "--trainer.max_epochs=8", "--trainer.logger=false", out="run")
+    examples = hoplight.predict("run").groupby("prediction").head(2)
+    assert len(examples) == 4
+    for name in examples["id"]:
+        (item,) = hoplight.explain("run", item=name)
+        assert np.ptp(item["edge_importance"]) > 0.1 and item["features"]

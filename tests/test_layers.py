@@ -214,7 +214,10 @@ def test_pyg_convolutions_by_import_path(name):
 @pytest.mark.parametrize("parent", [GCNLayer, SAGELayer, GINLayer])
 @pytest.mark.parametrize("how", ["subclass", "hook", "hook on a part"])
 def test_a_changed_step_is_never_skipped(parent, how):
-    changed = type(f"Changed{parent.__name__}", (parent,), {"update": lambda self, inputs: inputs.tanh()})
+    def update(self, inputs):
+        return inputs.tanh()
+
+    changed = type(f"Changed{parent.__name__}", (parent,), {"update": update})
     network = randomised(stack(changed if how == "subclass" else parent, 4, [4], 2))
     x, index = torch.randn(NODES, 4).double(), torch.randint(NODES, (2, 30))
     layer = network.blocks[0].layer

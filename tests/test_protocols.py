@@ -91,9 +91,9 @@ def test_a_folder_refuses_another_split_and_stays_as_it_was(command):
 def test_paired_intervals():
     a, b = (pd.DataFrame({"fold": range(10), "seed": 0, "test": torch.rand(10).numpy()}) for _ in range(2))
     plain = stats.ttest_rel(a["test"], b["test"]).confidence_interval()
-    mean, half = paired(a, b, 0)
+    mean, half = paired(a, b, 0, pd.Series([1.0] * 10))
     assert (mean - half, mean + half) == pytest.approx(tuple(plain), rel=1e-4)
-    assert paired(a, b, 1 / 8)[1] == pytest.approx(half * (1 + 10 / 8) ** 0.5)
+    assert paired(a, b, 1 / 8, pd.Series([1.0] * 10))[1] == pytest.approx(half * (1 + 10 / 8) ** 0.5)
 
 
 def test_names_stay_text_in_latex_and_markdown():

@@ -49,7 +49,7 @@ def test_pygs_models_are_not_stacked(name):
     train(*QUIET, *heads, f"--model=torch_geometric.nn.{name}", "--model.pooling=sum", out="run")
     task = hoplight.load("run")
     assert type(task.network) is getattr(pyg, name) and len(task.network.convs) == 3
-    x, index, attr = torch.eye(7)[:3], torch.tensor([[0, 1], [1, 2]]), torch.eye(4)[:2]
+    x, index, attr = torch.eye(7)[:3], torch.tensor([[0, 1], [1, 0]]), torch.eye(4)[[2, 2]]
     expected = task.network(x, index, edge_attr=attr).sum(0, keepdim=True)
     torch.testing.assert_close(task(x, index, edge_attr=attr), expected)
 

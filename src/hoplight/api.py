@@ -40,9 +40,9 @@ def train(*args: Words, callbacks: Sequence[Any] = (), **options: Any) -> dict[s
     return {**(read_result(out) or {}), "out": str(out)}
 
 
-def load(run: str | Path) -> Any:
+def load(run: str | Path, allow_edits: bool = False) -> Any:
     """A run's best model, or a checkpoint's: a `Task` on the CPU, in evaluation mode."""
-    return fast_import("hoplight.training.checkpoint").load(run)
+    return fast_import("hoplight.training.checkpoint").load(run, allow_edits)
 
 
 def evaluate(*args: Words, **options: Any) -> Any:
@@ -81,11 +81,15 @@ def _words(args: Sequence[Words], options: dict[str, Any], trained: str | Path |
 
 def _pyg_options(source: Any, trained: str | Path | None) -> dict[str, Any]:
     pyg = fast_import("hoplight.datasets.pyg")
-    path = pyg.store(source, load(trained).spec if trained else None)
+    path = pyg.store(source, _spec(trained) if trained else None)
     options = {"data": "pyg", "data.path": path}
     if not trained and pyg.has_live_transform(source):  # Arrays cannot hold the transform.
         options["data.source"] = local_name(source, path.stem)
     return options
+
+
+def _spec(run: str | Path) -> Any:
+    return fast_import("hoplight.training.checkpoint").read_checkpoint(run)["hyper_parameters"]["spec"]
 
 
 def _names_a_local_class(words: list[str]) -> bool:

@@ -3,7 +3,9 @@
 import copy
 import enum
 import json
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ import yaml
 from hoplight.messages import UserError
 
 SECTIONS = ("trainer", "model", "task", "data")
+PLACE = "# This file was written in "
 PATHS = {"data.path", "data.edges", "data.nodes", "data.graphs"}
 
 
@@ -42,8 +45,8 @@ class RunConfig:
         """Every option as a plain value."""
         return plain(dict(self._options))
 
-    def to_yaml(self) -> str:
-        """In the form that --config takes."""
+    def to_yaml(self, folder: Path | None = None) -> str:
+        """In the form that --config takes. A file in `folder` says where it was written; see `read_config`."""
         nested: dict[str, Any] = {}
         for key, value in self.flat().items():
             section, dot, name = key.partition(".")
@@ -51,7 +54,8 @@ class RunConfig:
                 nested.setdefault(section, {})[name] = value
             else:
                 nested[key] = value
-        return yaml.safe_dump(nested, sort_keys=False, allow_unicode=True)
+        place = f"{PLACE}{json.dumps(os.path.abspath(folder))}\n" if folder else ""
+        return place + yaml.safe_dump(nested, sort_keys=False, allow_unicode=True)
 
 
 def plain(value: Any) -> Any:
@@ -103,3 +107,15 @@ def read_yaml(path: Path) -> dict[str, Any]:
         if twice := [key for key in keys if keys.count(key) > 1]:  # YAML would keep the last in silence.
             raise UserError(f"{path} sets {twice[0]} twice. Keep one; `model: gcn` can stand beside `model.lr: 0.01`.")
     return flatten(options)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Options from a file. If we wrote it and it has been copied with its project, its paths lead into the copy."""
+    options = read_yaml(path)
+    places = [line for line in path.read_bytes().splitlines()[:2] if line.startswith(PLACE.encode())]
+    with suppress(IndexError, ValueError):
+        written_in = json.loads(places[0].removeprefix(PLACE.encode()))
+        for key in PATHS & {key for key, value in options.items() if value}:
+            moved_along = os.path.abspath(path.parent / os.path.relpath(options[key], written_in))
+            options[key] = moved_along if os.path.exists(moved_along) else options[key]
+    return options

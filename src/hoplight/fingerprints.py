@@ -5,20 +5,27 @@ Comments, docstrings, layout and code that is never referred to make no differen
 """
 
 import ast
+import dis
 import functools
 import hashlib
 import importlib.util
 import inspect
 import linecache
+import os
 import site
 import sys
 import sysconfig
+import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 LIBRARIES = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+_IMPORTED_AT = time.time()
+_sources: dict[int, tuple[Any, "Source"]] = {}
+IMPORT = dis.opmap["IMPORT_NAME"]
 WRAPPED = ("__wrapped__", "__func__", "fget", "func")  # where decorators, properties and partials keep their function
 
 
@@ -46,7 +53,6 @@ class _Walk:
     def __init__(self) -> None:
         self.pieces: dict[str, set[str]] = defaultdict(set)
         self.seen: dict[int, Any] = {}
-        self.source = functools.cache(_read)
 
     def visit(self, thing: Any, module: str, with_values: bool, name: str = "") -> None:
         """`with_values` also records the numbers and text that it holds, as found under `name` in `module`."""
@@ -88,9 +94,11 @@ class _Walk:
         module, code = function.__globals__.get("__name__", ""), function.__code__
         if _is_library(module):
             return
-        self.pieces[module].add(self.text_of(code))
-        names = set(_names(code))
+        self.pieces[module].add(_text_of(code, code.co_filename))
+        names = {name for inner in _codes(code) for name in inner.co_names}
         self.visit_names(function.__globals__, module, names)
+        for imported in _imported_inside(code):
+            self.visit_names(vars(imported), imported.__name__, names)
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         for position, value in enumerate(cells + defaults):  # A list or a dict may be state that the run changes.
@@ -108,8 +116,7 @@ class _Walk:
     def visit_variable(self, value: Any, module: str, name: str) -> None:
         """What the file assigns counts, not the value, which may be a counter. A notebook has only the value."""
         loaded = sys.modules.get(module)
-        file = getattr(loaded, "__file__", None) or ""
-        source = self.source(file)
+        source = _source_of(loaded)
         if name in source.imports and name not in source.assignments:
             origin, original = source.imports[name]
             origin = importlib.util.resolve_name(origin, getattr(loaded, "__package__", None))
@@ -122,13 +129,41 @@ class _Walk:
             self.visit(value, module, with_values=not any(source) and not name.startswith("_"), name=name)
         return None
 
-    def text_of(self, code: CodeType) -> str:
-        if text := self.source(code.co_filename).functions.get((code.co_firstlineno, code.co_name)):
-            return text
-        # It was typed at a prompt, so there is only the byte code.
-        constants = [self.text_of(value) if isinstance(value, CodeType) else value for value in code.co_consts]
-        constants = [sorted(map(repr, value)) if isinstance(value, frozenset) else value for value in constants]
-        return repr([code.co_code, code.co_names, constants])
+
+@functools.cache
+def _text_of(code: CodeType, file: str) -> str:
+    """The function's source or, if that is unknown or is no longer what was loaded, its byte code."""
+    text = _read(file)
+    found = _parse(text).functions.get((code.co_firstlineno, code.co_name))
+    may_be_edited = os.path.exists(file) and os.path.getmtime(file) > _IMPORTED_AT
+    if found and (not may_be_edited or code in _codes(compile(text, file, "exec", dont_inherit=True))):
+        return found
+    constants = [_text_of(value, "") if isinstance(value, CodeType) else value for value in code.co_consts]
+    constants = [sorted(map(repr, value)) if isinstance(value, frozenset) else value for value in constants]
+    return repr([code.co_code, code.co_names, constants])
+
+
+def _source_of(module: ModuleType | None) -> Source:
+    """As it was when first seen: a later edit changes nothing until the module is loaded again."""
+    loading = getattr(module, "__spec__", None) or module
+    if id(loading) not in _sources:
+        _sources[id(loading)] = loading, _parse(_read(getattr(module, "__file__", None) or ""))
+    return _sources[id(loading)][1]
+
+
+@functools.cache
+def _imported_names(code: CodeType) -> list[str]:
+    steps = (step for inner in _codes(code) if IMPORT in inner.co_code[::2] for step in dis.get_instructions(inner))
+    return [step.argval for step in steps if step.opname == "IMPORT_NAME"]
+
+
+def _imported_inside(code: CodeType) -> Iterator[ModuleType]:
+    """The modules of yours that a function imports when it is called."""
+    for name in _imported_names(code):
+        with suppress(ImportError, ValueError):
+            found = importlib.util.find_spec(name.partition(".")[0])
+            if found and found.has_location and not str(found.origin).startswith(LIBRARIES):
+                yield importlib.import_module(name)
 
 
 def _is_library(module: str) -> bool:
@@ -140,16 +175,17 @@ def _is_library(module: str) -> bool:
     return file.startswith(LIBRARIES)
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    """It and the functions that are defined inside it."""
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _codes(constant)
 
 
-def _read(file: str) -> Source:
+def _read(file: str) -> str:
     linecache.checkcache(file)
-    return _parse("".join(linecache.getlines(file)))
+    return "".join(linecache.getlines(file))
 
 
 @functools.cache

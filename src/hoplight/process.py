@@ -1,4 +1,4 @@
-"""Settings of the whole process: memory, signals and what libraries may print."""
+"""Settings of the whole process: memory, imports and what libraries may print."""
 
 import atexit
 import ctypes
@@ -10,7 +10,7 @@ import platform
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -72,16 +72,6 @@ def import_for_good(name: str) -> Any:
     return module
 
 
-def terminate(*_: object) -> None:
-    """On SIGTERM, stop at once with the usual status. Files are written atomically, so the run resumes."""
-    import psutil
-
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            child.terminate()
-    os._exit(143)
-
-
 @contextmanager
 def speaking(verbose: bool = True) -> Iterator[None]:
     """Print our notes, and keep Lightning's banners and tips out of them."""
@@ -104,5 +94,5 @@ def speaking(verbose: bool = True) -> Iterator[None]:
 
 
 def child_environment() -> dict[str, str]:
-    """In which a new Python imports what this one does."""
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    """In which a new Python imports what this one does, and ends when this one does."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "HOPLIGHT_PARENT": str(os.getpid())}

@@ -10,6 +10,7 @@ from pytorch_lightning import Callback
 
 from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
+from hoplight.data.splits import Split
 from hoplight.engine.ops import backend, memory
 from hoplight.files import write_text
 from hoplight.messages import log
@@ -18,15 +19,26 @@ from hoplight.tasks import Task
 from hoplight.tasks.checks import check_memory, check_mode, check_model
 from hoplight.training import board, devices, run_folder, summary
 from hoplight.training.build import build_data, build_task
+from hoplight.training.checkpoint import CheckpointIO
 from hoplight.training.final_scores import score_kept_epoch
 from hoplight.training.identity import Identity
+from hoplight.training.stored_splits import with_recalled_split
 from hoplight.training.trainer import build_trainer, lightning_errors
 
 
-def train(config: RunConfig, callbacks: Sequence[Callback] = (), test: bool = True) -> dict[str, Any]:
-    """Train, or resume, and return what result.json holds plus the run's folder as "out"."""
-    hardware = devices.choose_devices(config)
-    data, task = build_task(config, build_data(config))
+def train(
+    config: RunConfig, callbacks: Sequence[Callback] = (), test: bool = True, split: Split | None = None
+) -> dict[str, Any]:
+    """Train, or resume, and return what result.json holds plus the run's folder as "out".
+
+    A table or a study gives its own `split`, and a search's trial has no `test`.
+    """
+    hardware, data = devices.choose_devices(config), build_data(config)
+    if split:
+        data = data.with_split(split)
+    elif config["out"] is not None:
+        data = with_recalled_split(Path(config["out"]).expanduser(), data)
+    data, task = build_task(config, data)
     check_mode(task.network, data, hardware.world)
     check_memory(task.network, data, hardware.world, hardware.ranks, hardware.accelerator == "cuda")
 
@@ -42,7 +54,7 @@ def train(config: RunConfig, callbacks: Sequence[Callback] = (), test: bool = Tr
             result = progress.result
         else:
             if devices.is_first():
-                run_folder.begin(folder, config, identity)
+                run_folder.begin(folder, config, identity, data)
             result = _fit_and_score(config, task, data, folder, hardware, identity, progress.epochs, callbacks, test)
     if test:
         summary.announce(result, folder)
@@ -68,7 +80,9 @@ def _fit_and_score(
     callbacks: Sequence[Callback],
     test: bool,
 ) -> dict[str, Any]:
-    trainer, scores, kept = build_trainer(config, task, hardware, folder, epochs_done, callbacks)
+    trainer, scores, kept = build_trainer(
+        config, task, hardware, folder, epochs_done, callbacks, CheckpointIO(identity, data)
+    )
     summary.describe(data, task)
     if epochs_done:
         log.info(f"Resuming after {epochs_done} epochs.")

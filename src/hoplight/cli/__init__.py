@@ -1,14 +1,13 @@
 """The command line: the only code that knows flags. torch is imported only when a command runs, so help is instant."""
 
 import os
-import signal
 import sys
 
 from hoplight import __version__
 from hoplight.cli import usage
 from hoplight.cli.usage import COMMANDS
 from hoplight.messages import UserError, nearest
-from hoplight.process import import_for_good, terminate, tune_allocator
+from hoplight.process import fast_import, import_for_good, tune_allocator
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -21,7 +20,7 @@ def main(argv: list[str] | None = None) -> None:
         elif {"-h", "--help"} & set(args):
             print(usage.describe(command))
         else:
-            signal.signal(signal.SIGTERM, terminate)
+            fast_import("hoplight.lifetime").end_with_signals_and_parent()
             sys.path.append(os.getcwd())  # Then --model my.Net finds my.py.
             os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # Or forked workers could not use CUDA.
             os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # Or DDP warns when it finds no unused weight.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hoplight.cli.flags import Flags
-from hoplight.config import read_yaml
+from hoplight.config import read_config, read_yaml
 from hoplight.messages import UserError, nearest
 
 _PACKAGE = Path(__file__).parent.parent
@@ -74,7 +74,7 @@ def merge(flags: Flags, is_layer: Callable[[str], bool], stored: dict[str, Any] 
     """`stored` are options of an earlier run, which count as the first --config file."""
     paths = [find("experiment", value) for key, value in flags if key == "experiment"]
     paths += [Path(value).expanduser() for key, value in flags if key == "config"]
-    files = [("the run", stored or {}), *((str(path), read_yaml(path)) for path in paths)]
+    files = [("the run", stored or {}), *((str(path), read_config(path)) for path in paths)]
     options = Options(flags=[flag for flag in flags if flag[0] not in ("experiment", "config", *GROUPS)])
 
     sources = [("the defaults", read_yaml(CONFIGS / "default.yaml"))]

@@ -83,6 +83,7 @@ class Predict:
     out: Path | None = option(None, "FILE", ".csv or .parquet (predictions.csv)")
     embeddings: bool = option(False, "", "add a column for each dimension of the embedding")
     gpus: int = option(1, "N", "0 stays on the CPU", least=0)
+    allow_edits: bool = option(False, "", "go on although the model's code has changed")
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,7 @@ class Explain:
     top: int = option(3, "N", "graphs to keep of each class and size")
     out: Path | None = option(None, "DIR", "for the JSON and figures (RUN/explain)")
     seed_everything: int = option(0, "N", "seeds the search", least=0)
+    allow_edits: bool = option(False, "", "go on although the model's code has changed")
 
 
 SCHEMAS: dict[str, Any] = {"evaluate": Evaluate, "tune": Tune, "predict": Predict, "explain": Explain}

@@ -1,5 +1,6 @@
 """Keeps what is slow to compute, keyed on everything that it depends on."""
 
+import functools
 import hashlib
 import os
 import pickle
@@ -13,7 +14,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from hoplight.files import replacing
+from hoplight.files import is_intact, replacing
 from hoplight.messages import UserError, log
 
 _unsaved: dict[Path, Any] = {}  # What could not be written, so that it is still made only once.
@@ -54,8 +55,9 @@ def cached(name: str, key: str, make: Callable[[], Any]) -> Any:
     if path in _unsaved:
         return _unsaved[path]
     with locked(path):
-        with suppress(OSError, RuntimeError, EOFError, pickle.UnpicklingError):  # absent or damaged: make it again
-            return torch.load(path, mmap=True, weights_only=True)
+        with suppress(OSError, RuntimeError, pickle.UnpicklingError):  # If it is absent or damaged, it is made again.
+            if _is_intact(path, path.stat().st_ctime_ns):
+                return torch.load(path, mmap=True, weights_only=True)
         value = make()
         try:
             with replacing(path) as file:
@@ -65,3 +67,8 @@ def cached(name: str, key: str, make: Callable[[], Any]) -> Any:
             _unsaved[path] = value
             return value
         return torch.load(path, mmap=True, weights_only=True)
+
+
+@functools.cache
+def _is_intact(path: Path, changed_at: int) -> bool:
+    return is_intact(path)

@@ -89,7 +89,7 @@ def assemble(
             bad = columns.numbers.isinf() if columns.scale else ~columns.numbers.isfinite()
             refuse(bad.any(1), f"{origin}: {what} {{}} has a feature that is not finite. Correct it.")
 
-    merged, kept = _merge(edge_index, num_nodes, directed, edge_weight, edges is not None, notes)
+    merged, kept = merge_edges(edge_index, num_nodes, directed, edge_weight, edges is not None, notes)
     graph = Graph.from_edges(merged, num_nodes, None if edge_weight is None else edge_weight.float()[kept], kept)
     if kept is not None:
         rows = graph.entries.pop("edge_attr")  # the file row behind each entry
@@ -97,7 +97,7 @@ def assemble(
     if isinstance(nodes, int) or not (nodes.names or nodes.categories):
         notes.append("The nodes have no features, so their degrees are used.")
         rest["about"] = {**rest.get("about", {}), "degree_features": True}
-        nodes = _degree_features(merged[1].bincount(minlength=num_nodes))
+        nodes = degree_features(merged[1].bincount(minlength=num_nodes))
     if graph_sizes is not None:
         rest["graph_ptr"] = offsets(graph_sizes)
         if (empty := int((graph_sizes == 0).sum()) - len(rest.get("unreadable", ()))) > 0:
@@ -166,7 +166,7 @@ def _check_targets(origin: object, y: Tensor, classes: list[str], kind: Kind, it
     return y.float()
 
 
-def _merge(
+def merge_edges(
     edge_index: Tensor, num_nodes: int, directed: bool, weight: Tensor | None, track: bool, notes: list[str]
 ) -> tuple[Tensor, Any]:
     """Distinct edges and, if they carry values, the row kept for each: the heaviest, else the first."""
@@ -195,11 +195,19 @@ def _merge(
     return merged, rows
 
 
+def with_missing_reverses(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
+    """The edges as they are, then the reverse of each that has none; and the row that each came from."""
+    source, target = edge_index
+    one_way = (~torch.isin(target * num_nodes + source, source * num_nodes + target)).nonzero()[:, 0]
+    rows = torch.cat([torch.arange(len(source), device=source.device), one_way])
+    return torch.cat([edge_index, edge_index[:, one_way].flip(0)], dim=1), rows
+
+
 def _first(ordered: np.ndarray) -> np.ndarray:
     return np.diff(ordered, prepend=-1) != 0
 
 
-def _degree_features(degree: Tensor) -> Columns:
+def degree_features(degree: Tensor) -> Columns:
     values = [*map(str, range(MAX_DEGREE)), f"{MAX_DEGREE}+"]
     codes = degree.clamp(max=MAX_DEGREE)[:, None]
     return Columns(degree.log1p()[:, None], ["log degree"], codes, {"degree": values}, scale=True, closed=True)

@@ -22,7 +22,7 @@ from hoplight.data.loaders import Redrawn, Repeated, Shuffle
 from hoplight.data.parsed import cache_key, parsed
 from hoplight.data.sampling import NeighbourLoader, layerwise_batch
 from hoplight.data.spec import Spec, encode, fit_spec, with_transforms
-from hoplight.data.splits import split
+from hoplight.data.splits import Split, split
 from hoplight.data.transforms import build_transform, pre_transformed, seeded, transformed
 from hoplight.engine import ranks
 from hoplight.engine.batch import GraphData
@@ -96,7 +96,7 @@ class GraphDataModule(LightningDataModule):
         return parsed(self.read, self.files(), self._cache_key)
 
     @cached_property
-    def split(self) -> dict[str, Tensor]:
+    def split(self) -> Split:
         return split(self.dataset, self.folds, self.fold, self.split_seed)
 
     @cached_property
@@ -108,6 +108,11 @@ class GraphDataModule(LightningDataModule):
         """All the data as a model sees it in evaluation."""
         spec = spec or self.spec
         return self._pre_transformed(spec).with_inputs(spec.get("node_inputs", []))
+
+    def transforms(self) -> list[Any]:
+        """Those that run on the data after it has been read."""
+        named = {"--data.pre_transform": self.pre_transform, "--data.train_transform": self.train_transform}
+        return [build_transform(name, option) for option, name in named.items() if name]
 
     def hashes(self) -> dict[str, str]:
         given = digest([self.dataset.splits, self.dataset.groups])[:12]
@@ -121,6 +126,12 @@ class GraphDataModule(LightningDataModule):
             other.trained = spec
             for name in "dataset", "split", "_cache_key":
                 vars(other).pop(name, None)
+        return other
+
+    def with_split(self, parts: Split) -> Self:
+        other = copy.copy(self)
+        other.split, other._placed = parts, {}
+        vars(other).pop("spec", None)
         return other
 
     # Batches.

@@ -25,6 +25,8 @@ class Spec(TypedDict):
     mean: list[float]  # of the training targets; for classes, their frequencies
     std: list[float]
     about: dict[str, Any]
+    directed: NotRequired[bool]
+    weighted: NotRequired[bool]
     pre_transform: NotRequired[Any]
     node_inputs: NotRequired[list[str]]
     widths: NotRequired[list[int]]  # of x and edge_attr, where those two may have changed them
@@ -55,6 +57,8 @@ def fit_spec(data: Dataset, train: Tensor) -> Spec:
         mean=mean.tolist(),
         std=std.masked_fill(std == 0, 1).tolist(),
         about=data.about,
+        directed=data.directed,
+        weighted="edge_weight" in data.entries,
     )
 
 
@@ -82,5 +86,10 @@ def encode(data: Dataset, spec: Spec) -> Encoded:
         if listed is not None:
             columns = Columns.from_matrix(listed.values, "edge", many_graphs=data.level == "graph")
             attributes["edge_attr"] = replace(listed, values=columns.encode(encoding))
+    if spec.get("weighted") is False:  # New data may have weights that the model has never seen.
+        graph.entries.pop("edge_weight", None)
+        attributes.pop("edge_weight", None)
     x = data.nodes.encode(spec["nodes"])
+    if spec["about"].get("rows_sum_to_one") and not data.about.get("rows_sum_to_one"):
+        x = x / x.sum(1, keepdim=True).clamp(min=1)
     return Encoded(x, graph, data.y, data.graph_ptr, attributes, torch.arange(len(data.y)))

@@ -8,21 +8,31 @@ from hoplight.data.dataset import Dataset, refuse
 from hoplight.messages import UserError
 
 STAGES = ("train", "val", "test")
+TRAIN, VAL, TEST = range(3)
+Split = dict[str, Tensor]  # each stage's items, in ascending order
+OVERSIZE = 1.2  # A group of more than this many folds' worth of items would swamp the fold that tests it.
 
 
-def split(dataset: Dataset, folds: int, fold: int, seed: int) -> dict[str, Tensor]:
+def split(dataset: Dataset, folds: int, fold: int, seed: int, pin_large_groups: bool = True) -> Split:
     """The data's own split number `fold`, or else that fold tests. Validation comes out of training if need be."""
     labelled = dataset.known() > 0
     count = folds if dataset.splits is None else len(dataset.splits)
     if not 0 <= fold < count:
         raise UserError(f"--data.fold is {fold}, but this data has {count} split(s). Give 0 to {count - 1}.")
-    if dataset.splits is None:
-        stage = 2 * (assign_folds(dataset, labelled, folds, [seed]) == fold)
-    else:
+    pinned = always_training(dataset, folds) if pin_large_groups else torch.zeros_like(labelled)
+    free, inner_folds = labelled & ~pinned, max(5, folds - 1)
+    if dataset.splits is not None:
         stage = dataset.splits[fold].long()
-    if not (labelled & (stage == 1)).any():
-        inner = assign_folds(dataset, labelled & (stage == 0), max(5, folds - 1), [seed, 1 + fold])
-        stage = stage.masked_fill(inner == 0, 1)
+    else:
+        # What is not pinned makes fewer folds of the usual size, so it is dealt again for the later ones.
+        folds_a_deal = max(2, round(folds * int(free.sum()) / max(1, int(labelled.sum()))))
+        deal, tested = divmod(fold, folds_a_deal)
+        number = assign_folds(dataset, free, folds_a_deal, [seed, 0, deal] if deal else [seed])
+        stage = torch.where(number == tested, TEST, TRAIN)
+    if not (labelled & (stage == VAL)).any():
+        candidates, training = free & (stage == TRAIN), labelled & (stage == TRAIN)
+        inner_folds = max(1, round(inner_folds * int(candidates.sum()) / max(1, int(training.sum()))))
+        stage = stage.masked_fill(assign_folds(dataset, candidates, inner_folds, [seed, 1 + fold]) == 0, VAL)
     parts = {name: (labelled & (stage == code)).nonzero()[:, 0] for code, name in enumerate(STAGES)}
     for name, items in parts.items():
         if not len(items):
@@ -33,6 +43,19 @@ def split(dataset: Dataset, folds: int, fold: int, seed: int) -> dict[str, Tenso
     return parts
 
 
+def always_training(dataset: Dataset, folds: int) -> Tensor:
+    """The items of groups that are too large for a fold, as long as the others can fill a test and a validation set."""
+    labelled = dataset.known() > 0
+    if dataset.groups is None or dataset.splits is not None:
+        return torch.zeros_like(labelled)
+    fold_size = int(labelled.sum()) / folds
+    group = dataset.groups.unique(return_inverse=True)[1]
+    large = labelled & (group.bincount(labelled.double())[group] > OVERSIZE * fold_size)
+    others = labelled & ~large
+    enough = others.sum() >= fold_size and len(group[others].unique()) >= 2
+    return large if enough else torch.zeros_like(large)
+
+
 def assign_folds(dataset: Dataset, chosen: Tensor, folds: int, seed: list[int]) -> Tensor:
     """A fold number for each chosen item, -1 for the others. Stratified, also if a class has one member."""
     rng, number = np.random.default_rng(seed), torch.full(chosen.shape, -1)
@@ -40,9 +63,8 @@ def assign_folds(dataset: Dataset, chosen: Tensor, folds: int, seed: list[int]) 
     items = items[rng.permutation(len(items))]
     strata = dataset.y[items] if dataset.kind == "classes" else torch.zeros_like(items)
     if dataset.groups is None:
-        shuffled_classes = torch.from_numpy(
-            rng.permutation(len(dataset.classes))
-        )  # or small classes would favour a fold
+        # The classes are shuffled too, or small ones would favour a fold.
+        shuffled_classes = torch.from_numpy(rng.permutation(len(dataset.classes)))
         number[items[shuffled_classes[strata].argsort(stable=True)]] = torch.arange(len(items)) % folds
         return number
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from hoplight.data.attributes import Attribute
+from hoplight.data.dataset import with_missing_reverses
 from hoplight.engine.ops.sparse import offsets
 
 LAYOUT = (".sizes", ".axis", ".increments")
@@ -64,9 +65,7 @@ def _listed_edges(
     """The edges as the source lists them, with any missing reverse. Merging them would lose some of their values."""
     rows = torch.arange(edge_index.size(1))
     if not directed:
-        (source, target), num_nodes = edge_index, len(graph_of_node)
-        one_way = ~torch.isin(target * num_nodes + source, source * num_nodes + target)
-        rows, edge_index = torch.cat([rows, rows[one_way]]), torch.cat([edge_index, edge_index[:, one_way].flip(0)], 1)
+        edge_index, rows = with_missing_reverses(edge_index, len(graph_of_node))
     graph, order = graph_of_node[edge_index[0]].sort(stable=True)
     sizes = graph.bincount(minlength=len(node_counts))
     within_graph = edge_index[:, order] - offsets(node_counts)[graph]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from hoplight.lifetime import die_with
 from hoplight.messages import require
 
 ATOM = ("atom", "degree", "charge", "hydrogens", "hybridisation", "aromatic", "ring", "chirality")
@@ -35,7 +36,8 @@ def featurise(smiles: list[str], scaffolds: bool, explicit: bool = False) -> Mol
         apply: Any = map
         if len(jobs) > 4 and sys.platform == "linux":  # only forked workers start fast enough to help
             workers = min(len(os.sched_getaffinity(0)), len(jobs) // 2)
-            apply = stack.enter_context(ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))).map
+            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), die_with, (os.getpid(),))
+            apply = stack.enter_context(pool).map
         done = list(tqdm(apply(work, jobs), "Molecules", len(jobs), unit_scale=CHUNK, delay=1, file=sys.stdout))
     sizes, atoms, bonds = (np.concatenate([part[index] for part in done]) for index in range(3))
     unreadable = {row: why for part in done for row, why in part.unreadable.items()}

@@ -81,6 +81,5 @@ class PlanetoidDataModule(GraphDataModule):
             archive.path, len(y), torch.arange(train), torch.arange(train, train + 500), torch.tensor(test)
         )
         classes = [str(number) for number in range(labels.shape[1])]
-        return assemble(
-            archive.path, torch.tensor(pairs).T, Columns(x), y, classes, splits=stage[None], about={"name": self.name}
-        )
+        about = {"name": self.name, "rows_sum_to_one": self.normalize}
+        return assemble(archive.path, torch.tensor(pairs).T, Columns(x), y, classes, splits=stage[None], about=about)

@@ -17,7 +17,7 @@ from hoplight.data.cache import cache_folder, digest
 from hoplight.data.transforms import seeded
 from hoplight.datasets.extras import as_arrays
 from hoplight.datasets.npz import KNOWN, SPLIT_NAMES, NpzDataModule
-from hoplight.files import replacing
+from hoplight.files import is_intact, replacing
 from hoplight.messages import UserError
 from hoplight.names import resolve
 
@@ -46,6 +46,9 @@ class PyGDataModule(NpzDataModule):
 
     def changes_on_access(self) -> bool:
         return self.source is not None and has_live_transform(self._graphs)
+
+    def transforms(self) -> list[Any]:
+        return [self._graphs.transform, *super().transforms()] if self.changes_on_access() else super().transforms()
 
     def read_again(self, items: Tensor) -> Dataset:
         graphs = [self._graphs[item] for item in items.tolist()] if self.spec["level"] == "graph" else self._graphs
@@ -125,7 +128,7 @@ def store(source: Any, trained: Any = None) -> Path:
     with seeded(0):  # A random transform then gives the same file each time.
         arrays = to_arrays(source, trained=trained)
     path = cache_folder() / "pyg" / f"{digest([*arrays, *map(torch.from_numpy, arrays.values())])[:24]}.npz"
-    if not path.exists():
+    if not is_intact(path):
         with replacing(path) as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
     return path

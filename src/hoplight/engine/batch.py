@@ -99,6 +99,9 @@ class GraphData(Data):
         values = self._store._mapping
         return self.lazy(values.makers, self.prepared, self.item_ids, self.output_rows, self.share, values.originals)
 
+    def clone_shallow(self) -> Self:
+        return self.of(dict(self), output_rows=self.output_rows, share=self.share)
+
     def original(self, name: str) -> Any:
         """The attribute as the loader made it. It must not be changed."""
         return self._store._mapping.original(name)

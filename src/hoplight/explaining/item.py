@@ -22,7 +22,7 @@ class Retained(nn.Module):
     """How much of the prediction survives a mask.
 
     GNNExplainer's usual cross-entropy has no gradient left when the model is sure, so it is asked to keep the
-    logit margin instead.
+    logit margin instead. A larger margin is a change too: for some classes any mask raises it.
     """
 
     def __init__(self, piece: Piece, out: Tensor, column: int) -> None:
@@ -37,7 +37,7 @@ class Retained(nn.Module):
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         now = self.strength(self.piece(x, edge_index))
-        return now if self.kind == "values" else (now / self.whole.masked_fill(self.whole == 0, 1)).clamp(max=1)
+        return now if self.kind == "values" else now / self.whole.masked_fill(self.whole == 0, 1)
 
 
 def explain_item(task: Task, data: GraphDataModule, name: str) -> dict[str, Any]:
@@ -72,15 +72,15 @@ def explain_item(task: Task, data: GraphDataModule, name: str) -> dict[str, Any]
     if uses_edges:
         algorithm = AttentionExplainer() if piece.attends else GNNExplainer(150, 0.05, edge_size=0.02, edge_ent=0.0)
         importance = explain(algorithm, edge_mask_type="object").edge_mask
-    else:
-        log.info("No edge is explained: none reaches this item through a MessagePassing layer that takes edge_index.")
+    if not importance.any():
+        log.info("No edge is explained: none changes this prediction through a MessagePassing layer's edge_index.")
 
     ends = edge_index if dataset.directed else edge_index.sort(0).values
     pairs, pair_of_edge = ends.unique(dim=1, return_inverse=True) if ends.numel() else (ends, ends[0])
     weights = scatter(importance, pair_of_edge, dim_size=pairs.size(1), reduce="max")
     ranked = weights.argsort(descending=True, stable=True)
     ranked = ranked[pairs[0, ranked] != pairs[1, ranked]]
-    if uses_edges:
+    if importance.any():
         count = min(TOP_MOST, max(1, round(TOP_SHARE * len(ranked))))
         top = torch.isin(pair_of_edge, ranked[:count])
         fidelity = {"edges": count, "plus": whole - predicted(~top), "minus": whole - predicted(top)}

@@ -30,8 +30,10 @@ def as_graph_data(
         values = {"x": x, "edge_index": edge_index, "batch": batch, **attributes}
     if level == "node":
         return GraphData.of(values)
+    if values.get("batch") is not None:
+        values["num_nodes"] = len(values["batch"])
     if values.get("batch") is None:
-        values["batch"], batch_size = values["edge_index"].new_zeros(len(values["x"])), 1
+        values["batch"], batch_size = values["edge_index"].new_zeros(Data(**values).num_nodes), 1
     return GraphBatch.of(values | {"ptr": offsets(values["batch"].bincount(minlength=batch_size or 0))})
 
 

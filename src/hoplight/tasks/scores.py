@@ -131,6 +131,8 @@ class Scores(LeanCallback):
                 )
         if outputs := [(step.out, step.y) for step in steps if step.out is not None]:
             out, y = (ranks.gather(torch.cat(column)) for column in zip(*outputs, strict=True))
+            if out.device.type == "mps":  # Apple's GPUs have no float64.
+                out, y = out.cpu(), y.cpu()
             # In float32, sure predictions would tie at 1. Accuracy does not mind, and is all that most epochs need.
             prediction = task.objective.predict(out if metrics.keys() == {"acc"} else out.double())
             scores |= measure(metrics, prediction, y)  # type: ignore[arg-type]

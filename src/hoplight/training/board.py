@@ -167,6 +167,6 @@ def pixels(figure: Figure) -> np.ndarray:
     return np.asarray(canvas.buffer_rgba())[..., :3]
 
 
-def save_figure(figure: Figure, path: Path, dpi: int = 110) -> None:
-    with replacing(path) as file, warnings.catch_warnings(action="ignore"):
+def save_figure(figure: Figure, path: Path, dpi: int = 110, report: bool = False) -> None:
+    with replacing(path, report) as file, warnings.catch_warnings(action="ignore"):
         figure.savefig(file, format=path.suffix[1:], dpi=dpi)

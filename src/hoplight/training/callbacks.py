@@ -11,7 +11,7 @@ from pytorch_lightning.callbacks import ProgressBar
 from tqdm import tqdm
 
 from hoplight.data.transforms import seed_cpu
-from hoplight.process import terminate
+from hoplight.lifetime import terminate
 from hoplight.tasks.callback import LeanCallback
 from hoplight.tasks.scores import Scores
 

@@ -1,6 +1,7 @@
 """Turns --gpus into the Trainer's accelerator, devices and strategy."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -27,9 +28,37 @@ class Hardware(NamedTuple):
 def environment() -> Any:
     if TorchElasticEnvironment.detect():
         return TorchElasticEnvironment()
-    if int(os.environ.get("SLURM_NTASKS", 1)) > 1:  # a one-task job starts its own ranks
-        return SLURMEnvironment(auto_requeue=False)  # requeueing is the same command again, which resumes
-    return LightningEnvironment()
+    if not _is_slurm_task():
+        return LightningEnvironment()
+    if "SLURM_NTASKS_PER_NODE" not in os.environ:
+        raise UserError("SLURM started several tasks without saying how many a machine has. Give it --ntasks-per-node.")
+    return SLURMEnvironment(auto_requeue=False)  # Requeueing is the same command again, which resumes.
+
+
+def _is_slurm_task() -> bool:
+    """A job of one task, or an interactive one, starts its own ranks."""
+    interactive = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    return int(os.environ.get("SLURM_NTASKS", 1)) > 1 and not interactive
+
+
+def _launched_ranks() -> int:
+    """How many ranks torchrun or SLURM has started on this machine."""
+    if TorchElasticEnvironment.detect():
+        return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return int(os.environ.get("SLURM_NTASKS_PER_NODE", "1").partition("(")[0]) if _is_slurm_task() else 1
+
+
+def check_gpu(index: int = 0) -> None:
+    """A card can be visible although its driver is too old for this torch."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(1, device=f"cuda:{index}").item()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).strip().split("\n")[0].split(". ")[0]
+        raise UserError(
+            f"A GPU is visible, but torch {torch.__version__} cannot use it: {cause}. "
+            "Update the driver, install a torch that is built for it, or give --gpus 0."
+        ) from None
 
 
 def is_first() -> bool:
@@ -48,7 +77,7 @@ def choose_devices(config: RunConfig) -> Hardware:
     if accelerator not in ("auto", "cpu", "gpu", "cuda"):
         raise UserError(f"--trainer.accelerator is {accelerator}. Give auto, cpu or gpu.")
     if asked == "auto":
-        asked = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE") or 1)
+        asked = _launched_ranks()
     if isinstance(asked, str):
         asked = [int(index) for index in asked.split(",") if index.strip()] if "," in asked else int(asked)
     count = len(asked) if isinstance(asked, list) else max(present, 1) if asked == -1 else asked
@@ -65,6 +94,9 @@ def choose_devices(config: RunConfig) -> Hardware:
             f"so running {present or gpus} rank(s) on {'them' if present else 'the CPU'}."
         )
         asked = count = present or gpus
+    if present:
+        own = environment().local_rank()
+        check_gpu(asked[own % count] if isinstance(asked, list) else own % present)
     world = count * config["trainer.num_nodes"]
     return Hardware("cuda", asked, count, world) if present else Hardware("cpu", count, count, world)
 
@@ -93,7 +125,9 @@ def few_threads(elements: float) -> Iterator[None]:
 
 
 def strategy(asked: Any, world: int, timeout: int, unused_weights: bool) -> Any:
-    if asked in ("auto", "ddp", "ddp_find_unused_parameters_true") and world > 1:
+    if asked in ("auto", "ddp", "ddp_find_unused_parameters_true"):
+        if world == 1:
+            return "auto"
         unused = unused_weights or asked.endswith("true")
         return DDPStrategy(timeout=timedelta(seconds=timeout), find_unused_parameters=unused)
     if isinstance(asked, str) and world > 1:

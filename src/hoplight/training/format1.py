@@ -4,13 +4,19 @@ import ast
 import inspect
 import textwrap
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
+from hoplight.config import read_yaml
+from hoplight.data import Dataset, splits
 from hoplight.data.cache import digest
+from hoplight.files import is_intact
 from hoplight.models.build import gives_unit_rows
 from hoplight.names import resolve_class
+from hoplight.paths import read_result
 
 # What format 1 always did, as the options that came later.
 LATER_OPTIONS = {
@@ -25,7 +31,6 @@ LATER_OPTIONS = {
     "data.train_transform": None,
     "data.node_inputs": None,
 }
-HASHES = {"data_hash", "split_hash"}, {"layer_hash"}
 UNHASHED = (
     "torch.",
     "torch_geometric.",
@@ -33,7 +38,7 @@ UNHASHED = (
 )
 
 
-def upgrade_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
+def upgrade_checkpoint(checkpoint: dict[str, Any], path: Path) -> dict[str, Any]:
     options = checkpoint["hyper_parameters"]
     options["unit_logits"] = _had_unit_logits(options["layer"], options["layer_args"])
     checkpoint |= {"task": "hoplight.tasks.Task"}
@@ -41,7 +46,42 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
         lower_is_better = kept.pop("rank")
         merit = lower_is_better and [-value for value in lower_is_better]
         checkpoint["callbacks"]["BestAndLast"] = kept | {"merit": merit, "plateau_pending": False}
+    folder = path.absolute().parent.parent
+    if (folder / "config.yaml").is_file():  # Only the run's folder says how the data was read.
+        stored = read_yaml(folder / "config.yaml")
+        checkpoint["data_options"] = {key: value for key, value in stored.items() if key.startswith(("data.", "seed_"))}
+        checkpoint["hashes"] = recorded(folder)[0]
+        if "data.directed" in stored:
+            options["spec"]["directed"] = stored["data.directed"]
+        if stored.get("data.normalize") and "Planetoid" in stored["data.class_path"]:
+            options["spec"]["about"]["rows_sum_to_one"] = True
+    checkpoint["inputs"] = ["edge_attr"] if options["edge_features"] else []
     return checkpoint
+
+
+def recorded(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """A run's hashes of its data, and of its code."""
+    found = (read_result(folder) or {}).get("provenance", {})
+    if not found and is_intact(folder / "checkpoints/last.ckpt"):
+        last = torch.load(folder / "checkpoints/last.ckpt", map_location="cpu", weights_only=True)
+        found = last["callbacks"].get("Keeper", {}).get("hashes", {})
+    hashes = {key: found[key] for key in ("data_hash", "split_hash") if key in found}
+    return hashes, {key: found[key] for key in ["layer_hash"] if key in found}
+
+
+def began(folder: Path) -> bool:
+    """Whether a folder that has no stored splits is a run, a study, or a table's data set."""
+    has_trained = (folder / "checkpoints/last.ckpt").exists() or (folder / "result.json").exists()
+    return has_trained or (folder / "study.log").exists() or (folder / "splits.json").exists()
+
+
+def explained_in(folder: Path) -> bool:
+    """Whether format 1, which kept no record of its files, wrote explanations here."""
+    return any(folder.glob("events.out.tfevents.*")) and folder.name == "explain"
+
+
+def split(dataset: Dataset, folds: int, fold: int, seed: int) -> splits.Split:
+    return splits.split(dataset, folds, fold, seed, pin_large_groups=False)
 
 
 def upgrade_options(options: dict[str, Any]) -> dict[str, Any]:

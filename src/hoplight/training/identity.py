@@ -10,6 +10,7 @@ from hoplight.data import GraphDataModule
 from hoplight.data.transforms import build_transform
 from hoplight.fingerprints import fingerprints
 from hoplight.messages import UserError
+from hoplight.names import resolve
 from hoplight.tasks import Task
 from hoplight.training import format1
 
@@ -28,10 +29,11 @@ class Identity:
     @classmethod
     def of(cls, config: RunConfig, data: GraphDataModule, task: Task) -> "Identity":
         options = {key: value for key, value in config.flat().items() if key not in IRRELEVANT}
-        named = [name for name in (data.pre_transform, data.train_transform) if name]
-        transforms = [build_transform(name, "A transform") for name in named]
-        classes = dict.fromkeys(type(module) for module in task.modules())
-        return cls(options, data.hashes(), fingerprints(*classes, *transforms))
+        plugged_in = [config[key] for key in ("optimizer", "lr_scheduler", "trainer.callbacks", "trainer.plugins")]
+        classes = [resolve(path, "class") for path in _class_paths(plugged_in)]
+        # What a reader of ours does shows in the data's hash. One of yours may also change the loaders.
+        classes.append(GraphDataModule if type(data).__module__.startswith("hoplight.") else type(data))
+        return cls(options, data.hashes(), fingerprints(*_module_classes(task), *classes, *data.transforms()))
 
     def refuse_changes_since(self, old: "Identity", folder: Path, allow_edits: bool, free: Any = ()) -> None:
         """Only what `old` recorded is compared. The options in `free` may differ."""
@@ -54,9 +56,35 @@ class Identity:
         return "split" if all("split" in name for name in changed) else "data"
 
     def edited_files(self, old: "Identity") -> list[str]:
+        if not old.code:
+            return []
         if "layer_hash" in old.code:  # Format 1 recorded no more than this.
             layer = self.options["model.layer"]
             edited = [] if format1.layer_hash(layer) == old.code["layer_hash"] else [layer.rpartition(".")[0]]
         else:
-            edited = [name for name in old.code and old.code | self.code if old.code.get(name) != self.code.get(name)]
+            edited = [name for name in old.code | self.code if old.code.get(name) != self.code.get(name)]
         return [getattr(sys.modules.get(name), "__file__", None) or name for name in edited]
+
+
+def model_code(task: Task) -> dict[str, str]:
+    """The hashes of the user's own code in a model."""
+    return _users_own(fingerprints(*_module_classes(task)))
+
+
+def transform_code(named: Any) -> dict[str, str]:
+    return _users_own(fingerprints(build_transform(named, "--data.pre_transform")))
+
+
+def _users_own(hashes: dict[str, str]) -> dict[str, str]:
+    """An upgrade of hoplight must not strand a checkpoint."""
+    return {name: value for name, value in hashes.items() if not name.startswith("hoplight.")}
+
+
+def _module_classes(task: Task) -> list[type]:
+    return list(dict.fromkeys(type(module) for module in task.modules()))
+
+
+def _class_paths(named: Any) -> list[str]:
+    if isinstance(named, list):
+        return [path for part in named for path in _class_paths(part)]
+    return [named["class_path"]] if isinstance(named, dict) and "class_path" in named else []

@@ -15,6 +15,7 @@ from hoplight import __version__
 from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
 from hoplight.data.spec import input_widths
+from hoplight.data.splits import always_training
 from hoplight.engine.batch import EDGES
 from hoplight.messages import log
 from hoplight.models import Stack
@@ -44,6 +45,8 @@ def describe_data(data: GraphDataModule) -> None:
     if (unlabelled := int((dataset.known() == 0).sum()) - len(dataset.unreadable)) > 0:
         log.info(f"  {unlabelled:,} {dataset.level}s have no label. They are kept and not scored.")
     log.info(f"Split: {', '.join(f'{len(items):,} {name}' for name, items in data.split.items())}.")
+    if pinned := int(always_training(dataset, data.folds)[data.split["train"]].sum()):
+        log.info(f"  {pinned:,} {dataset.level}s are in groups too large for a fold, which train in every fold.")
     if data.batch_size and dataset.level == "node" and not data.fanout:
         log.info("  Every step takes the whole graph: --data.batch_size counts only with --data.fanout.")
 

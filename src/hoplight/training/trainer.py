@@ -1,6 +1,7 @@
 """The one place that builds a Trainer: the user's --trainer.* options, with our callbacks and logger added."""
 
 import functools
+import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -37,7 +38,13 @@ class NoProfiler(PassThroughProfiler):
 
 
 def build_trainer(
-    config: RunConfig, task: Task, hardware: Hardware, folder: Path, epochs_done: int, callbacks: Sequence[Callback]
+    config: RunConfig,
+    task: Task,
+    hardware: Hardware,
+    folder: Path,
+    epochs_done: int,
+    callbacks: Sequence[Callback],
+    io: CheckpointIO,
 ) -> tuple[Trainer, Scores, BestAndLast]:
     with lightning_errors(ValueError, ImportError):
         options = _instantiate(config.section("trainer"), task)
@@ -66,7 +73,7 @@ def build_trainer(
         strategy=strategy(options["strategy"], hardware.world, config["timeout"], not uses_every_weight),
         callbacks=[*ours, *theirs, kept],
         logger=loggers,
-        plugins=[*_as_list(options["plugins"]), environment(), CheckpointIO()],
+        plugins=[*_as_list(options["plugins"]), environment(), io],
         profiler=options["profiler"] or NoProfiler(),
         enable_checkpointing=True,
         enable_autolog_hparams=False,  # They are logged after the test, with the scores.
@@ -80,8 +87,14 @@ def build_trainer(
 @contextmanager
 def lightning_errors(*kinds: type[Exception]) -> Iterator[None]:
     """Turns Lightning's complaints about its options into one line."""
+    on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         yield
+    except SystemExit as error:
+        if not isinstance(error.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, on_interrupt)  # Lightning has turned Ctrl-C off, and would exit with status 1.
+        raise KeyboardInterrupt from None
     except Exception as error:
         if isinstance(error, (MisconfigurationException, *kinds)) or any(text in str(error) for text in OPTION_FAULTS):
             raise UserError(f"The --trainer options do not work: {error}") from error

@@ -14,8 +14,8 @@ from filelock import FileLock, Timeout
 from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
 from hoplight.data.cache import digest
-from hoplight.data.splits import split
-from hoplight.files import write_text
+from hoplight.data.splits import Split, always_training
+from hoplight.files import refuse_foreign, write_text
 from hoplight.messages import UserError, log, silence
 from hoplight.paths import new_folder, read_result, safe_name
 from hoplight.run import train
@@ -23,6 +23,8 @@ from hoplight.tasks import Task
 from hoplight.tasks.checks import check_mode
 from hoplight.training.build import build_data, build_task
 from hoplight.training.identity import Identity
+from hoplight.training.run_folder import keep_arrays
+from hoplight.training.stored_splits import FILE, recall_splits, store_splits
 from hoplight.training.summary import describe_data, score
 from hoplight.workflows import baseline, report
 from hoplight.workflows.plan import fix_plan
@@ -48,19 +50,24 @@ class Cell:
     space: Space | None
     data: GraphDataModule
     task: Task
-    folds: int
+    splits: dict[int, Split]  # by fold
 
     @classmethod
-    def of(cls, row: Row, folds: int) -> "Cell":
-        data, task = build_task(row.config, build_data(row.config))
-        check_mode(task.network, data, 1)
-        name, given = row.config.data_name, data.dataset.splits
+    def of(cls, row: Row, folds: int, out: Path) -> "Cell":
+        data, name = build_data(row.config), row.config.data_name
         name = data.dataset.about.get("name", name) if name == "tu" else name
-        return cls(name, *row, data, task, folds if given is None else min(folds, len(given)))
+        given = data.dataset.splits
+        splits = recall_splits(out / safe_name(name), data, range(folds if given is None else min(folds, len(given))))
+        data, task = build_task(row.config, data.with_split(splits[0]))
+        check_mode(task.network, data, 1)
+        return cls(name, *row, data, task, splits)
 
-    def splits(self) -> list[dict[str, list[int]]]:
-        parts = (split(self.data.dataset, self.data.folds, fold, self.data.split_seed) for fold in range(self.folds))
-        return [{stage: items.tolist() for stage, items in part.items()} for part in parts]
+    @property
+    def folds(self) -> int:
+        return len(self.splits)
+
+    def listed_splits(self) -> list[dict[str, list[int]]]:
+        return [{stage: items.tolist() for stage, items in parts.items()} for parts in self.splits.values()]
 
 
 class Job(NamedTuple):
@@ -77,15 +84,18 @@ class Job(NamedTuple):
 def evaluate(
     rows: list[Row], folds: int, seeds: int, trials: int | None, out: Path | None, workers: int | None, gpus: int | None
 ) -> pd.DataFrame:
-    cells = [Cell.of(row, folds) for row in rows]
+    asked_out, out = out, (out or Path("logs/.none")).expanduser()
+    cells = [Cell.of(row, folds, out) for row in rows]
     by_data = _by_data(cells)
-    splits = {name: group[0].splits() for name, group in by_data.items()}
+    splits = {name: group[0].listed_splits() for name, group in by_data.items()}
     for name, group in by_data.items():
-        if any(cell.splits() != splits[name] for cell in group[1:]):
+        if any(cell.listed_splits() != splits[name] for cell in group[1:]):
             raise UserError(f"The models on {name} ask for different data or splits. Evaluate them apart.")
         describe_data(group[0].data)
 
-    out = (out or new_folder("evaluate")).expanduser()
+    out = out if asked_out else new_folder("evaluate")
+    reports = [*report.FILES, *(f"{safe_name(name)}/{file}" for name in by_data for file in ("splits.json", FILE))]
+    refuse_foreign(out, reports, all_ours=any(out.glob("*/no-edges/plan.yaml")))
     runs = [job for cell in cells for job in _plan_runs(cell, out, seeds, trials)]
     jobs = runs + [job for name, group in by_data.items() for job in _plan_baseline(group[0], out, splits[name])]
     for job in jobs:
@@ -135,7 +145,8 @@ def _plan_runs(cell: Cell, out: Path, seeds: int, trials: int | None) -> list[Jo
 def _plan_baseline(cell: Cell, out: Path, splits: list[Any]) -> list[Job]:
     folder = out / safe_name(cell.data_name) / "no-edges"
     fix_plan(folder, Identity({}, cell.data.dataset.hashes | {"splits_hash": digest([splits])}, {}), False)
-    write_text(folder.parent / "splits.json", json.dumps(splits))
+    store_splits(folder.parent, cell.data, cell.splits)
+    write_text(folder.parent / "splits.json", json.dumps(splits), report=True)
     return [Job(cell, report.NO_EDGES, fold, 0, folder / f"fold{fold}") for fold in range(cell.folds)]
 
 
@@ -154,17 +165,20 @@ def _work(jobs: list[Job], trials: int | None, gpus: int | None) -> None:
 
 def _run(job: Job, trials: int | None, gpus: int | None) -> None:
     config, space, changes = job.cell.config, job.cell.space, in_worker(gpus) | {"data.fold": job.fold}
+    changes |= keep_arrays(config, job.folder.parent.parent)
+    split = job.cell.splits[job.fold]
     if job.model_name == report.NO_EDGES:
         with silence():
-            result = baseline.fit(build_data(config.replace(changes)), job.cell.task.metrics)
+            result = baseline.fit(build_data(config.replace(changes)).with_split(split), job.cell.task.metrics)
         write_text(job.folder / "result.json", json.dumps(result))
         return
     if space and trials:  # The search sees this fold's training and validation items only.
-        study = Study(job.folder.with_name(f"fold{job.fold}-search"), space, changes, config["seed_everything"])
+        study = Study(job.folder.with_name(f"fold{job.fold}-search"), space, changes, config["seed_everything"], split)
         study.work(trials)
         config = space.configure(study.best().params)
     with silence():
-        scores = train(config.replace(changes | {"seed_everything": job.seed, "out": str(job.folder)}))["metrics"]
+        config = config.replace(changes | {"seed_everything": job.seed, "out": str(job.folder)})
+        scores = train(config, split=split)["metrics"]
     name = job.cell.task.criterion.key(scores)
     log.info(f"{job}: {name} {score(scores[name])}" if name in scores else f"{job}: finished")
 
@@ -197,6 +211,9 @@ def _protocol(cells: list[Cell], seeds: int, trials: int | None) -> str:
     if dataset.splits is None:
         how = "grouped" if dataset.groups is not None else "stratified" if dataset.kind == "classes" else "random"
         splits = f"{cell.folds} of {cell.data.folds} {how} folds with an inner validation set"
+        pinned = always_training(dataset, cell.data.folds)
+        if pinned.any() and not any(pinned[parts["test"]].any() for parts in cell.splits.values()):
+            splits += f" ({int(pinned.sum()):,} items in the largest groups always train, so test sets overlap)"
     else:
         splits = f"{cell.folds} given split(s)"
     last = [_keeps_last(other.config) for other in cells]

@@ -7,51 +7,48 @@ from typing import Any
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
-from hoplight.config import RunConfig
 from hoplight.explaining.draw import draw_item, draw_patterns
 from hoplight.explaining.item import explain_item
 from hoplight.explaining.patterns import class_patterns, node_types
-from hoplight.files import write_text
+from hoplight.files import refuse_foreign, write_text
 from hoplight.messages import UserError, log
-from hoplight.paths import run_folder, safe_name
+from hoplight.paths import safe_name
+from hoplight.training import format1
 from hoplight.training.board import pixels, save_figure
-from hoplight.training.checkpoint import load
+from hoplight.training.checkpoint import restore
 from hoplight.training.devices import few_threads
-from hoplight.workflows.reopen import reopen
+from hoplight.workflows.reopen import Request, reopen
 
 MAX_NODES = 16
 
 
 def explain(
-    run: str,
-    config: RunConfig,
-    new: bool,
-    item: str | None,
-    max_nodes: int,
-    top: int,
-    out: Path | None,
-    seed_everything: int,
+    request: Request, item: str | None, max_nodes: int, top: int, out: Path | None, seed_everything: int
 ) -> list[dict[str, Any]]:
     if max_nodes > MAX_NODES:
         raise UserError(f"--max_nodes is {max_nodes}. Give 1 to {MAX_NODES}.")
+    name = "explanations" if item is None else f"item-{safe_name(item)}"
+    out = (out or (request.folder or Path()) / "explain").expanduser()
+    refuse_foreign(out, [f"{name}.{suffix}" for suffix in ("json", "png", "pdf")], format1.explained_in(out))
     if item is None:
-        node_types(load(run))  # If no pattern can be made, this says why before the data is read.
-    task, data = reopen(run, config, new)
+        node_types(
+            restore(request.checkpoint, request.run, request.allow_edits)
+        )  # If it cannot be done, this says so before the reading.
+    task, data = reopen(request)
     task.float().requires_grad_(False)
     torch.manual_seed(seed_everything)
     if item is None:
         with few_threads(0):  # On graphs this small more gain nothing, and stall on a busy machine.
-            name, found = "explanations", class_patterns(task, data, max_nodes, top)
+            found = class_patterns(task, data, max_nodes, top)
         figure = draw_patterns(found)
     else:
-        name, found = f"item-{safe_name(item)}", [explain_item(task, data, item)]
+        found = [explain_item(task, data, item)]
         figure = draw_item(found[0])
 
-    out = (out or run_folder(run) / "explain").expanduser()
     entries = ",\n".join(json.dumps(entry, ensure_ascii=False) for entry in found)
-    write_text(out / f"{name}.json", f"[\n{entries}\n]\n")
+    write_text(out / f"{name}.json", f"[\n{entries}\n]\n", report=True)
     for suffix in "png", "pdf":
-        save_figure(figure, out / f"{name}.{suffix}", dpi=150)
+        save_figure(figure, out / f"{name}.{suffix}", dpi=150, report=True)
     with SummaryWriter(out) as writer:
         writer.add_image(f"explain/{name}", pixels(figure), dataformats="HWC")
     best_of_each_class = {entry["class"]: entry for entry in reversed(found)}

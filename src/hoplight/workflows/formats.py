@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet
 
 from hoplight.files import replacing
 
@@ -20,9 +21,9 @@ LATEX = {
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {c: f"\\{c}" for c in "&%$#_{}"}
 
 
-def write_table(frame: pd.DataFrame, path: Path) -> None:
+def write_table(frame: pd.DataFrame, path: Path, report: bool = False) -> None:
     """Parquet, verbatim, if the name says so. Otherwise CSV, with an apostrophe before any formula."""
-    with replacing(path) as file:
+    with replacing(path, report) as file:
         if path.suffix.lower() in (".parquet", ".pq"):
             frame.to_parquet(file, index=False)
             return
@@ -31,6 +32,16 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
         )
         separator, packing = "\t" if ".tsv" in path.suffixes else ",", "gzip" if path.suffix == ".gz" else None
         frame.assign(**text).to_csv(file, sep=separator, index=False, compression=packing)
+
+
+def read_header(path: Path) -> list[str]:
+    """The columns of a file that `write_table` could have written, or none."""
+    try:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            return pyarrow.parquet.read_schema(path).names
+        return list(pd.read_csv(path, sep="\t" if ".tsv" in path.suffixes else ",", nrows=0).columns)
+    except Exception:  # It may be any file at all.
+        return []
 
 
 def markdown(rows: list[list[str]]) -> str:

@@ -1,5 +1,6 @@
 """`hoplight predict`: a row for each node or graph, in the user's order."""
 
+import re
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -9,26 +10,28 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
 from hoplight.messages import UserError, log
 from hoplight.tasks import Task
 from hoplight.tasks.checks import check_mode
 from hoplight.tasks.outputs import outputs
+from hoplight.training.devices import check_gpu
 from hoplight.training.summary import score
-from hoplight.workflows.formats import write_table
-from hoplight.workflows.reopen import reopen
+from hoplight.workflows.formats import read_header, write_table
+from hoplight.workflows.reopen import Request, reopen
+
+OUR_COLUMNS = re.compile(r"id|prediction(_.+)?|p_.+|embedding_\d+|error", re.DOTALL)
 
 
-def predict(
-    run: str, config: RunConfig, new: bool, out: str | Path | None, embeddings: bool, gpus: int
-) -> pd.DataFrame:
-    task, data = reopen(run, config, new)
+def predict(request: Request, out: str | Path | None, embeddings: bool, gpus: int) -> pd.DataFrame:
+    task, data = reopen(request)
     out = out and Path(out).expanduser()
-    if isinstance(out, Path) and out.exists() and any(out.samefile(file) for file in data.files()):
-        raise UserError(f"--out {out} is an input, and would be overwritten. Give another name.")
+    if isinstance(out, Path) and out.exists():
+        _refuse_overwriting(out, task, data)
     check_mode(task.network, data, 1)
-    task.to("cuda" if gpus and torch.cuda.is_available() else "cpu")
+    if gpus and torch.cuda.device_count():
+        check_gpu()
+        task.to("cuda")
     dataset = data.dataset
     for note in dataset.notes if data.trained else ():
         log.info(note)
@@ -55,6 +58,19 @@ def predict(
         write_table(frame, out)
         log.info(f"Wrote {len(frame):,} rows to {out}.")
     return frame
+
+
+def _refuse_overwriting(out: Path, task: Task, data: GraphDataModule) -> None:
+    """Only earlier predictions are replaced. They are known by their columns, as they may lie in any folder."""
+    if any(out.samefile(file) for file in data.files()):
+        raise UserError(f"--out {out} is an input, and would be overwritten. Give another name.")
+    columns = read_header(out)
+    ours = columns[:1] == ["id"] and "prediction" in "".join(columns[1:2]) and all(map(OUR_COLUMNS.fullmatch, columns))
+    has_probabilities = any(column.startswith("p_") for column in columns)
+    if not (ours and (has_probabilities or task.spec["kind"] == "values")):
+        raise UserError(
+            f"--out {out} holds something other than predictions, and would be overwritten. Give another name."
+        )
 
 
 def _columns(task: Task, logits: Tensor) -> dict[str, Any]:

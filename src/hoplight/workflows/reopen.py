@@ -1,26 +1,67 @@
-"""A finished run with its data, or with new data read the way its own was."""
+"""A trained model with its own data, or with new data read the way its own was."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
-from hoplight.messages import UserError, log
-from hoplight.paths import run_folder
+from hoplight.messages import UserError, log, silence
 from hoplight.tasks import Task
 from hoplight.training.build import build_data
-from hoplight.training.checkpoint import load
+from hoplight.training.checkpoint import restore
 from hoplight.training.identity import Identity
-from hoplight.training.run_folder import read_identity
+from hoplight.training.stored_splits import with_recalled_split
 
 
-def reopen(run: str, config: RunConfig, new: bool) -> tuple[Task, GraphDataModule]:
-    """`config` describes the data, which is `new` if the user named other files than the run's."""
-    task, data = load(run), build_data(config)
-    if not new:
-        if not Identity({}, data.hashes(), {}).changed_data(read_identity(run_folder(run))):
+class Request(NamedTuple):
+    run: str  # as the user named it
+    checkpoint: dict[str, Any]
+    folder: Path | None  # the run's, unless the checkpoint has left it
+    as_own: RunConfig | None  # how to read the data if it may be the run's own
+    as_new: RunConfig  # and how to read it otherwise
+    named_files: bool  # whether the user named the data
+    allow_edits: bool
+
+
+def reopen(request: Request) -> tuple[Task, GraphDataModule]:
+    task = restore(request.checkpoint, request.run, request.allow_edits)
+    # Only label propagation needs to know the run's own data in another place, and finding out reads it twice.
+    if request.as_own and (task.propagation or not request.named_files):
+        if data := _own_data(request, request.as_own):
             return task, data.for_model(task.spec)
-        log.info("The data or its split has changed since the run, so it is read as new data.")
-    data = data.for_model(task.spec, new=True)
+        if not request.named_files:
+            log.info("The data or its split has changed since the run, so it is read as new data.")
+    data = build_data(request.as_new).for_model(task.spec, new=True)
     if data.dataset.level != task.spec["level"]:
         raise UserError(
             f"The model predicts for {task.spec['level']}s, and this data does not. Give data like the run's."
         )
+    if data.dataset.directed != task.spec.get("directed", data.dataset.directed):
+        trained = "directed" if task.spec["directed"] else "undirected"
+        raise UserError(f"The model was trained on {trained} edges, and this data is not read so. See --data.directed.")
+    _refuse_missing_inputs(request.checkpoint.get("inputs", []), data)
     return task, data
+
+
+def _own_data(request: Request, config: RunConfig) -> GraphDataModule | None:
+    data = build_data(config)
+    try:
+        with silence():
+            data = with_recalled_split(request.folder, data) if request.folder else data
+            hashes = data.hashes()
+    except UserError:
+        if not request.named_files:
+            raise
+        return None  # New data need not have the labels that the run's had.
+    changed = Identity({}, hashes, {}).changed_data(Identity({}, request.checkpoint["hashes"], {}))
+    return None if changed else data
+
+
+def _refuse_missing_inputs(inputs: list[str], data: GraphDataModule) -> None:
+    if optional := set(inputs) - {"x", "edge_index", "batch", "ptr", "num_nodes", "n_id"}:
+        encoded = data.encoded()
+        has_edges = bool(encoded.graph.entries["count"].any())
+        absent = optional - {*encoded.attributes, *encoded.graph.entries}
+        if missing := [name for name in absent if has_edges or not name.startswith("edge_")]:
+            what = {"edge_weight": "edge weights", "edge_attr": "edge features"}.get(min(missing), min(missing))
+            raise UserError(f"The model needs {what}, and this data has none. Give data like the run's.")

@@ -14,11 +14,28 @@ from hoplight.tasks import Metric
 from hoplight.training.board import save_figure
 from hoplight.workflows import formats
 
+FILES = ("runs.csv", "summary.csv", "summary.md", "summary.tex", "summary.png")
 NO_EDGES = "linear, no edges"
 LEGEND = "Mean ± standard deviation over runs; paired difference from the best row, with its 95% interval."
 
 
-def paired(runs: pd.DataFrame, best: pd.DataFrame, overlap: float) -> tuple[float, float]:
+def fold_weights(splits: list[dict[str, list[int]]]) -> pd.Series:
+    """Each fold counts by its test items. Sizes that are as even as whole numbers allow count as equal."""
+    sizes = pd.Series([len(parts["test"]) for parts in splits], dtype=float)
+    return sizes if sizes.max() - sizes.min() > 1 else sizes / sizes
+
+
+def weighted(values: pd.Series, weights: Any) -> tuple[float, float, float]:
+    """The mean, the standard deviation, and how many equal values the known ones are worth."""
+    known = values.notna().to_numpy()
+    numbers, weights = values.to_numpy(float)[known], np.asarray(weights, float)[known]
+    if not len(numbers):
+        return np.nan, np.nan, 0
+    variance = float(np.cov(numbers, aweights=weights)) if len(numbers) > 1 else np.nan
+    return float(np.average(numbers, weights=weights)), variance**0.5, weights.sum() ** 2 / (weights**2).sum()
+
+
+def paired(runs: pd.DataFrame, best: pd.DataFrame, overlap: float, weights: pd.Series) -> tuple[float, float]:
     """The mean difference in test score, and half the width of its 95% interval.
 
     Seeds are averaged within a fold. Folds share training data, so the variance is corrected by
@@ -26,13 +43,13 @@ def paired(runs: pd.DataFrame, best: pd.DataFrame, overlap: float) -> tuple[floa
     """
     one_split = runs["fold"].nunique() == 1
     ours, theirs = (frame.groupby("seed" if one_split else "fold")["test"].mean() for frame in (runs, best))
-    if one_split and 1 in (len(ours), len(theirs)):  # a baseline has no seeds
-        differences = pd.Series(ours.to_numpy() - theirs.to_numpy()).dropna()
+    if one_split and 1 in (len(ours), len(theirs)):  # A baseline has no seeds.
+        differences = pd.Series(ours.to_numpy() - theirs.to_numpy())
     else:
-        differences = (ours - theirs).dropna()
-    count = len(differences)
-    variance = differences.var() * (1 / max(count, 1) + (0 if one_split else overlap))
-    return differences.mean(), stdtrit(count - 1, 0.975) * variance**0.5
+        differences = ours - theirs
+    mean, std, count = weighted(differences, np.ones(len(differences)) if one_split else weights[differences.index])
+    share_of_variance = 1 / max(count, 1) + (0 if one_split else overlap)
+    return mean, stdtrit(count - 1, 0.975) * std * share_of_variance**0.5
 
 
 def summarise(runs: pd.DataFrame, splits: dict[str, Any], metrics: dict[str, Metric]) -> pd.DataFrame:
@@ -40,20 +57,22 @@ def summarise(runs: pd.DataFrame, splits: dict[str, Any], metrics: dict[str, Met
     for data, on_data in runs.astype({"test": float, "val": float}).groupby("data", sort=False):
         models, metric = dict(list(on_data.groupby("model", sort=False))), on_data["metric"].iloc[0]
         sign = 1 if metrics[data].higher_is_better else -1
-        best = max(
-            models,
-            key=lambda model: (
-                models[model]["error"].isna().all(),
-                np.nan_to_num(sign * models[model]["test"].mean(), nan=-np.inf),
-            ),
-        )
+        weights = fold_weights(splits[data])
+        tested, trained = (sum(len(parts[stage]) for parts in splits[data]) for stage in ("test", "train"))
+        scores = {model: weighted(own["test"], weights[own["fold"]]) for model, own in models.items()}
+        standing = {
+            model: (own["error"].isna().all(), np.nan_to_num(sign * scores[model][0], nan=-np.inf))
+            for model, own in models.items()
+        }
+        best = max(standing, key=standing.__getitem__)
         for model, own in models.items():
-            overlap = len(splits[data][0]["test"]) / len(splits[data][0]["train"])
-            difference, half = (np.nan, np.nan) if model == best else paired(own, models[best], overlap)
+            difference, half = (
+                (np.nan, np.nan) if model == best else paired(own, models[best], tested / trained, weights)
+            )
             failed = int(own["error"].notna().sum())
             rows.append(
                 {"data": data, "model": model, "metric": metric}
-                | {"mean": own["test"].mean(), "std": own["test"].std(), "runs": own["test"].count()}
+                | {"mean": scores[model][0], "std": scores[model][1], "runs": own["test"].count()}
                 | {"failed": failed, "undefined": int(own["test"].isna().sum()) - failed, "val_mean": own["val"].mean()}
                 | {key: own[key].astype(float).mean() for key in ("parameters", "seconds")}
                 | {"best": model == best, "difference": difference, "low": difference - half, "high": difference + half}
@@ -68,11 +87,11 @@ def write(
     table = [["data", "model", "metric", "score", "runs", "parameters", "s a run", "against the best"]]
     table += [_readable(row, metrics[row.data]) for row in summary.itertuples()]
     caption = " ".join([*protocols, LEGEND])
-    formats.write_table(runs, out / "runs.csv")
-    formats.write_table(summary, out / "summary.csv")
-    write_text(out / "summary.md", f"{formats.markdown(table)}\n{caption}\n")
-    write_text(out / "summary.tex", formats.latex(table, caption))
-    save_figure(plot(runs), out / "summary.png")
+    formats.write_table(runs, out / "runs.csv", report=True)
+    formats.write_table(summary, out / "summary.csv", report=True)
+    write_text(out / "summary.md", f"{formats.markdown(table)}\n{caption}\n", report=True)
+    write_text(out / "summary.tex", formats.latex(table, caption), report=True)
+    save_figure(plot(runs, summary), out / "summary.png", report=True)
     log.info("\n".join(["", formats.aligned(table), "", *protocols, LEGEND]))
     log.info(f"Wrote summary.csv, .md, .tex and .png in {out}")
     return summary
@@ -98,7 +117,7 @@ def _readable(row: Any, metric: Metric) -> list[str]:
     ]
 
 
-def plot(runs: pd.DataFrame) -> Figure:
+def plot(runs: pd.DataFrame, summary: pd.DataFrame) -> Figure:
     """Every run as a dot, with the mean and one standard deviation."""
     groups = list(runs.astype({"test": float}).groupby("data", sort=False))
     heights = [1.0 + 0.32 * frame["model"].nunique() for _, frame in groups]
@@ -109,7 +128,8 @@ def plot(runs: pd.DataFrame) -> Figure:
         scores = frame.groupby("model", sort=False)["test"]
         for line, (_, values) in enumerate(scores):
             axes.plot(values, line + np.linspace(-0.15, 0.15, len(values)), ".", color="C0", alpha=0.4)
-        axes.errorbar(scores.mean(), range(len(scores)), xerr=scores.std(), fmt="o", color="black", capsize=3)
+        rows = summary[summary["data"] == data]
+        axes.errorbar(rows["mean"], range(len(scores)), xerr=rows["std"], fmt="o", color="black", capsize=3)
         axes.set_yticks(range(len(scores)), scores.mean().index, parse_math=False)
         axes.set_ylim(len(scores) - 0.5, -0.5)
         axes.set_xlabel(f"{data}: {frame['metric'].iloc[0]}", parse_math=False)

@@ -8,6 +8,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from hoplight.config import RunConfig, as_typed
+from hoplight.data.splits import Split
 from hoplight.messages import UserError, log, require, silence
 from hoplight.run import train
 from hoplight.tasks.callback import LeanCallback
@@ -34,9 +35,12 @@ def distribution(values: Any) -> Any:
 class Study:
     """A search in a folder. Any number of processes, on any machines that share the folder, can work on it."""
 
-    def __init__(self, folder: Path, space: Space, changes: dict[str, Any], seed: int) -> None:
+    def __init__(
+        self, folder: Path, space: Space, changes: dict[str, Any], seed: int, split: Split | None = None
+    ) -> None:
         """`changes` are made to every trial's options."""
         self.folder, self.space, self.changes, self.seed = folder, space, changes, seed
+        self.split = split
         (folder / "trials").mkdir(parents=True, exist_ok=True)
 
     def open(self, seed: int = 0) -> Any:
@@ -100,7 +104,9 @@ class Study:
         changes, watcher = self.changes | {"out": str(self.folder / "trials" / str(trial.number))}, Prune(trial)
         try:
             with silence():
-                result = train(self.space.configure(trial.params).replace(changes), [watcher], test=False)
+                result = train(
+                    self.space.configure(trial.params).replace(changes), [watcher], test=False, split=self.split
+                )
             name = watcher.criterion.key(result["metrics"])
             value = merit(watcher.criterion.merit(result["metrics"]))
         except TrialPruned:

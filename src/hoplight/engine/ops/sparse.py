@@ -94,6 +94,9 @@ class _Product(torch.autograd.Function):
 def spmm(sparsity: Sparsity, values: Tensor, x: Tensor) -> Tensor:
     """out[i] = sum over row i's entries e of values[e] * x[col[e]], summed in float32 at least."""
     x = at_least_float32(x).contiguous()
+    if x.is_mps:  # Apple's GPUs have no sparse rows.
+        messages = x.index_select(0, sparsity.col) * values.to(x)[:, None]
+        return x.new_zeros(sparsity.num_rows, x.size(1)).index_add_(0, sparsity.row(), messages)
     return bag_product(sparsity.ptr, sparsity.col, values, x) if x.is_cpu else csr_product(sparsity, values.to(x), x)
 
 

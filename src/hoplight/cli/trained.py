@@ -1,0 +1,78 @@
+"""For `COMMAND RUN [OPTIONS]`: works out how to read the data, from what the checkpoint holds and from the flags."""
+
+from dataclasses import fields
+from typing import Any
+
+from hoplight.cli.flags import Own, parse_flags, take
+from hoplight.cli.parser import parse
+from hoplight.config import PATHS, read_config
+from hoplight.messages import UserError, nearest
+from hoplight.paths import run_folder
+from hoplight.training.checkpoint import read_checkpoint
+from hoplight.training.run_folder import holds
+from hoplight.workflows.reopen import Request
+
+TABLES = (".csv", ".tsv", ".txt", ".smi", ".gz", ".parquet", ".pq")
+# These describe the training files, not files like them.
+OF_THE_FILE = {"target", "split", "group", "features", "ignore", "categorical", "node_header", "edge_header", "fold"}
+OF_ANY_READER = ("data.directed", "data.batch_size")
+
+
+def read_request(schema: type[Own], args: list[str]) -> tuple[Own, Request]:
+    own, given = _take_flags(schema, args)
+    allow_edits = vars(own)["allow_edits"]
+    run, checkpoint = args[0], read_checkpoint(args[0])
+    folder = run_folder(run) if holds(run_folder(run), checkpoint) else None
+    stored = {key: value for key, value in checkpoint.get("data_options", {}).items() if key != "data.train_transform"}
+    if folder:
+        stored |= {key: value for key, value in read_config(folder / "config.yaml").items() if key in PATHS}
+    elif not stored and "data" not in given:
+        raise UserError(f"{run} does not say how its data was read. Put it back in its run's folder, or give --data.")
+    _choose_reader(given, stored)
+    from_pyg = stored.get("data.class_path", "").endswith("PyGDataModule")
+    naming = {"data", "data.name", *PATHS, *(["data.source", "data.source_args"] if from_pyg else [])}
+    named_files = bool(given.keys() & naming)
+
+    reader = parse([("data", given["data"])]).section("data") if "data" in given else {}
+    if reader.get("class_path", stored.get("data.class_path")) != stored.get("data.class_path"):
+        carried = {key: stored[key] for key in OF_ANY_READER if key in stored and key.removeprefix("data.") in reader}
+        if "directed" in reader and "directed" in checkpoint["hyper_parameters"]["spec"]:
+            carried["data.directed"] = checkpoint["hyper_parameters"]["spec"]["directed"]
+        return own, Request(run, checkpoint, folder, None, parse([*given.items()], carried), True, allow_edits)
+
+    if "data" in given:  # Its preset names the data, and the run says how to read it.
+        stored = {key: value for key, value in stored.items() if key not in naming}
+    if from_pyg:  # It may have a source and that source's arrays.
+        has_arrays = "data.path" in given or stored.get("data.path") and "data.source" not in given
+        stored.pop("data.source" if has_arrays else "data.path", None)
+    as_own = parse([*given.items()], stored)
+    if named_files:
+        stored = {
+            key: value for key, value in stored.items() if key.removeprefix("data.") not in {*OF_THE_FILE, "graphs"}
+        }
+    return own, Request(run, checkpoint, folder, as_own, parse([*given.items()], stored), named_files, allow_edits)
+
+
+def _take_flags(schema: type[Own], args: list[str]) -> tuple[Own, dict[str, str]]:
+    command = schema.__name__.lower()
+    if not args or args[0].startswith("--"):
+        raise UserError(f"Name the run first: hoplight {command} RUN [OPTIONS].")
+    own, flags = take(schema, parse_flags(args[1:]))
+    for key, _ in flags:
+        if key.partition(".")[0] != "data":
+            hint = nearest(f"--{key}", (f"--{field.name}" for field in fields(schema)))  # type: ignore[arg-type]
+            raise UserError(f"Unknown option --{key}.{hint} See hoplight {command} --help.")
+        if key.startswith(("data.pre_transform", "data.train_transform", "data.node_inputs")):
+            raise UserError(f"--{key} is fixed by how the model was trained. Leave it out.")
+    return own, dict(flags)
+
+
+def _choose_reader(given: dict[str, str], stored: dict[str, Any]) -> None:
+    """Some kinds of file say which reader they need."""
+    reader = stored.get("data.class_path", "").rpartition(".")[2]
+    if "data" in given or reader == "SmilesDataModule":
+        return
+    if given.get("data.path", "").lower().endswith(TABLES):
+        given["data"] = "smiles"
+    elif given.keys() & {"data.edges", "data.nodes"} and reader != "TableDataModule":
+        given["data"] = "table"
