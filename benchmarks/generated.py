@@ -13,6 +13,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
 from hoplight.data import Columns, GraphDataModule, assemble
+from hoplight.tasks.scores import Scores
 
 
 class Citations(GraphDataModule):
@@ -72,7 +73,7 @@ class Probe(pl.Callback):
 
     def on_train_batch_start(self, trainer, task, batch, index):
         self.loading[-1] += time.perf_counter() - self.idle  # between steps: sampling, and reading features
-        self.graph = batch.graph
+        self.graph = batch.prepared
 
     def on_train_batch_end(self, *_):
         self.idle = time.perf_counter()
@@ -82,7 +83,8 @@ class Probe(pl.Callback):
         self.sent.append(getattr(self.graph, "bytes_sent", 0))
 
     def on_train_end(self, trainer, task):
-        epochs = [row["time/epoch"] for row in task.history]
+        (scores,) = (callback for callback in trainer.callbacks if isinstance(callback, Scores))
+        epochs = [row["time/epoch"] for row in scores.history]
         report = {
             "gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
             "ends": self.ends,
