@@ -57,6 +57,7 @@ def explain_item(task: Task, data: GraphDataModule, name: str) -> dict[str, Any]
         finally:
             clear_masks(piece)
 
+    @torch.no_grad()
     def predicted(kept: Tensor) -> float:
         return float(masked((kept | ~not_loop).float()))
 
