@@ -85,7 +85,10 @@ def test_folds_are_stratified_disjoint_and_test_everything_once(labels, folds, g
     y, groups = torch.tensor(labels), torch.arange(len(labels)) // 2
     dataset = assemble("toy", torch.zeros(2, 0), len(y), y, list("abcde"), groups=groups if grouped else None)
     splits = [split(dataset, folds, fold, 0) for fold in range(folds)]
-    assert sorted(torch.cat([s["test"] for s in splits]).tolist()) == list(range(len(y)))
+    times_tested = torch.cat([s["test"] for s in splits]).bincount(minlength=len(y))
+    assert times_tested.min() >= 1
+    if not grouped:  # Only a class that cannot reach every fold is tested twice.
+        assert (times_tested[y.bincount()[y] >= folds] == 1).all()
     for parts in splits:
         assert sorted(torch.cat([*parts.values()]).tolist()) == list(range(len(y)))
         if grouped:
@@ -127,7 +130,7 @@ def test_inconsistent_tu_files(changes, message):
         ({"raw/node-feat": None}, "has no raw/node-feat"),
         ({"raw/edge": samples.csv_gz([[0, 1]] * 999)[:30]}, "edge.csv.gz is cut short"),
         ({"raw/edge": samples.csv_gz([[0, 1]])}, "edge.csv.gz has 1 rows"),
-        ({"raw/node-label": samples.csv_gz([[0, 1]] * 60)}, "2 targets"),
+        ({"raw/node-label": samples.csv_gz([[2, 1]] * 60)}, "2 targets"),
         ({"split/time/test": samples.csv_gz([50, 3])}, "row 2 of the test split is in another split"),
         ({"../../escape": b""}, "leaves its folder"),
     ],

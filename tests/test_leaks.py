@@ -49,10 +49,30 @@ def test_a_copy_is_left_out_unless_asked_for(target, y, name, copy):
     assert read({"target": target, "features": [name]}, **{target: y, name: copy})[0] == [name]
 
 
-def test_a_like_name_alone_or_a_perfect_feature_alone_is_kept():
-    used, said = read(label=CLASS, old_label=[1, *CLASS[1:]], colour=2 * CLASS)
-    assert used == ["size", "old_label", "colour"] and "decides 'colour'" in said and "old_label" not in said
+def test_a_like_name_alone_is_kept():
     assert read({"target": "price"}, price=PRICE, last_price=PRICE[::-1])[0] == ["size", "last_price"]
+
+
+@pytest.mark.parametrize(
+    "y, leak",
+    [
+        (CLASS, 2 * CLASS),
+        (CLASS, ["dog", *np.array(["cat", "dog", "eel"])[CLASS[1:]]]),
+        (CLASS, CLASS + PRICE / 100),
+        (CLASS % 2, np.where(CLASS % 2, PRICE.astype(str), "")),
+        (PRICE, np.log(PRICE)),
+    ],
+    ids=["renumbered", "with a typo", "with noise", "by its gaps", "logarithm"],
+)
+def test_a_copy_under_any_other_name_stops_until_the_user_settles_it(y, leak):
+    with pytest.raises(UserError, match="'colour' all but determines"):
+        read(label=y, colour=leak)
+    assert read({"ignore": "colour"}, label=y, colour=leak)[0] == ["size"]
+    assert read({"features": "colour"}, label=y, colour=leak)[0] == ["colour"]
+
+
+def test_a_measurement_that_a_threshold_divides_is_a_feature():
+    assert read(label=(PRICE > 1).astype(int), body_mass_index=PRICE)[0] == ["size", "body_mass_index"]
 
 
 @pytest.mark.parametrize("copied", [True, False])

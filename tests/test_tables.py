@@ -156,7 +156,7 @@ def test_options_that_settle_faults(monkeypatch):
     files = samples.tables(edges=[*EDGES(), ["n9", "new"]])
     assert len(TableDataModule(**files, unknown_ids="add").encoded().x) == 61
     assert len(TableDataModule(**files, unknown_ids="drop").encoded().x) == 60
-    monkeypatch.setattr("hoplight.datasets.tables.roles.MAX_CATEGORIES", 1)
+    monkeypatch.setattr("hoplight.datasets.tables.features.MAX_CATEGORIES", 1)
     with pytest.raises(UserError, match="'kind' has 2 categories.*--data.ignore"):
         content(TableDataModule(**samples.tables()))
     assert TableDataModule(**samples.tables(), ignore="KIND").encoded().x.shape == (60, 1)
@@ -195,8 +195,10 @@ def test_predictions_keep_ids_and_order_and_reproduce_the_score(capsys):
 def test_regression_is_scored_in_the_targets_units():
     nodes = with_column(NODES(), "price", (1000 + 300.5 * float(row[1]) for row in NODES()[1:]))
     options = {f"data.{k}": v for k, v in samples.tables(nodes).items()} | {"trainer.max_epochs": 100}
-    result = samples.train("--data=table", "--data.target=-1", "--model=mlp", out="run", **options)
-    data = TableDataModule(**samples.tables(nodes), target=-1)
+    result = samples.train(
+        "--data=table", "--data.target=-1", "--data.features=size", "--model=mlp", out="run", **options
+    )
+    data = TableDataModule(**samples.tables(nodes), target=-1, features="size")
     test = np.array(data.dataset.item_ids())[data.split["test"]]
     truth, predicted = (
         read_csv("nodes.csv").set_index("id")["price"],
@@ -212,7 +214,7 @@ def test_graph_level_tables_with_local_ids_and_weights(capsys):
     graphs = [["graph", "y"], *([f"g{g}", g % 2] for g in reversed(range(30)))]
     nodes = [["graph_id", "id", "f"], *([f"g{g}", n, g % 2 + n / 9] for n in range(3) for g in range(30))]
     edges = [["graph_id", "from", "to", "weight"], *([f"g{g}", n, n + 1, 1 + n] for g in range(30) for n in range(2))]
-    files = samples.tables(nodes, edges) | {"graphs": samples.write_rows("graphs.csv", graphs)}
+    files = samples.tables(nodes, edges) | {"graphs": samples.write_rows("graphs.csv", graphs), "features": "f"}
     result = samples.train("--data=table", "--model=sage", out="run", **{f"data.{k}": v for k, v in files.items()})
     assert (
         "30 graphs, 90 nodes, 60 undirected" in (said := capsys.readouterr().out) and "ignores the edge weights" in said

@@ -1,18 +1,20 @@
 """For `COMMAND RUN [OPTIONS]`: works out how to read the data, from what the checkpoint holds and from the flags."""
 
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from hoplight.cli.flags import Own, parse_flags, take
 from hoplight.cli.parser import parse
 from hoplight.config import PATHS, read_config
+from hoplight.datasets.tables.formats import GRAPHS, suffix_of
 from hoplight.messages import UserError, nearest
 from hoplight.paths import run_folder
 from hoplight.training.checkpoint import read_checkpoint
 from hoplight.training.run_folder import holds
 from hoplight.workflows.reopen import Request
 
-TABLES = (".csv", ".tsv", ".txt", ".smi", ".gz", ".parquet", ".pq")
+TABLES = (".csv", ".tsv", ".txt", ".smi", ".gz", ".parquet", ".pq", ".sdf", ".xlsx")
 # These describe the training files, not files like them.
 OF_THE_FILE = {"target", "split", "group", "features", "ignore", "categorical", "node_header", "edge_header", "fold"}
 OF_ANY_READER = ("data.directed", "data.batch_size")
@@ -46,6 +48,8 @@ def read_request(schema: type[Own], args: list[str]) -> tuple[Own, Request]:
         has_arrays = "data.path" in given or stored.get("data.path") and "data.source" not in given
         stored.pop("data.source" if has_arrays else "data.path", None)
     as_own = parse([*given.items()], stored)
+    if suffix_of(Path(given.get("data.edges", ""))) in GRAPHS:  # That file has its own nodes.
+        stored.pop("data.nodes", None)
     if named_files:
         stored = {
             key: value for key, value in stored.items() if key.removeprefix("data.") not in {*OF_THE_FILE, "graphs"}

@@ -55,6 +55,15 @@ class Columns:
     def take(self, rows: Tensor) -> "Columns":
         return replace(self, numbers=self.numbers[rows], codes=None if self.codes is None else self.codes[rows])
 
+    def without(self, names: list[str]) -> "Columns":
+        if not names:
+            return self
+        numbers = [index for index, name in enumerate(self.names) if name not in names]
+        coded = [index for index, name in enumerate(self.categories) if name not in names]
+        categories = {name: values for name, values in self.categories.items() if name not in names}
+        codes = self.codes[:, coded] if coded and self.codes is not None else None
+        return Columns(self.numbers[:, numbers], [self.names[i] for i in numbers], codes, categories, self.scale)
+
     def fit(self, rows: Tensor) -> Encoding:
         encoding = Encoding(numbers=self.names, mean=[], std=[], categories=dict(self.categories))
         if self.scale and self.names:

@@ -16,6 +16,7 @@ from hoplight.engine.ops.sparse import Sparsity, offsets
 from hoplight.messages import UserError
 
 Kind = Literal["classes", "labels", "values"]
+NARROW = 256  # Targets whose mean is this many times their spread lose too much of it in float32.
 MAX_DEGREE = 32  # degree features tell degrees apart up to here
 
 
@@ -35,6 +36,8 @@ class Dataset:
     graph_ptr: Tensor | None = None  # graph g has the nodes graph_ptr[g]:graph_ptr[g + 1]
     splits: Tensor | None = None  # [given splits, items]: 0 train, 1 val, 2 test, -1 unused
     groups: Tensor | None = None  # items of one group stay on one side of a split
+    copies: Tensor | None = None  # So do items with the same number here, which are one thing measured twice.
+    graphs: Columns | None = None  # a row for each graph, for the model's head
     metric: str | None = None  # the score usually reported on this data
     ids: Tensor | None = None  # the user's ids as JSON bytes: a million strings unpickle slowly
     order: Tensor | None = None  # the items in the order of the user's file
@@ -163,7 +166,10 @@ def _check_targets(origin: object, y: Tensor, classes: list[str], kind: Kind, it
         bad.any(1),
         f"{origin}: item {{}} has a target that is {'infinite' if kind == 'values' else 'not 0 or 1'}. Correct it.",
     )
-    return y.float()
+    exact = y.double()
+    centre = exact.nanmean(0)
+    is_narrow = centre.abs() > NARROW * (exact - centre).square().nanmean(0).sqrt()
+    return exact if kind == "values" and is_narrow.any() else y.float()
 
 
 def merge_edges(

@@ -57,8 +57,12 @@ class Encoded:
 
     def to(self, device: torch.device, dtype: torch.dtype, with_features: bool = True) -> "Encoded":
         x = self.x.to(device, dtype) if with_features else self.x
-        y, graph = moved(self.y, device, dtype), self.graph.to(device, dtype)
+        y, graph = self.labels_on(device, dtype), self.graph.to(device, dtype)
         return replace(self, x=x, y=y, graph=graph, device=device, dtype=dtype)
+
+    def labels_on(self, device: torch.device, dtype: torch.dtype) -> Tensor:
+        """Targets are in float64 only where they need it, so that is kept."""
+        return moved(self.y, device, torch.float64 if self.y.dtype == torch.float64 else dtype)
 
     def share(self, own: Tensor, items: Tensor) -> Share:
         """Of a step that predicts `items`, of which this rank has `own`."""

@@ -12,7 +12,7 @@ from hoplight.data.cache import cached, digest
 from hoplight.data.encoded import Encoded
 from hoplight.engine import ranks
 from hoplight.engine.batch import GraphData, Makers
-from hoplight.engine.graph import Graph, moved
+from hoplight.engine.graph import Graph
 from hoplight.engine.locality import local_order, renumbered
 from hoplight.engine.part import Part
 from hoplight.engine.partition import partition
@@ -36,7 +36,7 @@ class FullGraph:
             graph = Part(whole.to(torch.device("cpu"), dtype), owner, self.nodes, x)
         else:
             graph = (renumbered(whole, self.nodes) if renumber else whole).to(device, dtype, constant=x)
-        self.data = replace(data, x=x, graph=graph, y=moved(data.y, device, dtype), device=device, dtype=dtype)
+        self.data = replace(data, x=x, graph=graph, y=data.labels_on(device, dtype), device=device, dtype=dtype)
         self.makers: Makers = {"x": lambda: x} | self.data.node_makers(self.nodes)
         if world == 1:
             self.makers |= self.data.edge_makers(graph)

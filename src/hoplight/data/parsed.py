@@ -27,7 +27,7 @@ def cache_key(read: Callable[..., Dataset], files: list[Path], options: Any) -> 
 def parsed(read: Callable[..., Dataset], files: list[Path], key: str) -> Dataset:
     """`read(*files)`. With no files there is nothing to key on, so nothing is cached."""
     plain = cached("data", key, lambda: _plain(read(*files))) if files else _plain(read())
-    columns = {name: Columns(**plain[name]) for name in ("nodes", "edges") if plain[name]}
+    columns = {name: Columns(**plain[name]) for name in ("nodes", "edges", "graphs") if plain[name]}
     attributes = {name: Attribute(**fields) for name, fields in plain["attributes"].items()}
     return Dataset(**plain | columns | {"attributes": attributes})
 
@@ -37,8 +37,11 @@ def _plain(data: Dataset) -> dict[str, Any]:
     plain = {name: vars(value) if isinstance(value, Columns) else value for name, value in vars(data).items()}
     attributes = {name: attribute.plain() for name, attribute in data.attributes.items()}
     features = [value for columns in (data.nodes, data.edges) if columns for value in vars(columns).values()]
-    content = [data.ptr, data.col, *data.entries.values(), *features, data.y, data.classes, data.graph_ptr]
+    y = data.y.float() if data.y.is_floating_point() else data.y
+    content = [data.ptr, data.col, *data.entries.values(), *features, y, data.classes, data.graph_ptr]
     hashes = {"data_hash": digest(content)}
+    if data.graphs or y.dtype != data.y.dtype:
+        hashes["details_hash"] = digest([data.y, *(vars(data.graphs).values() if data.graphs else ())])
     if attributes:
         hashes["attributes_hash"] = digest(
             [*attributes, *(v for fields in attributes.values() for v in fields.values())]

@@ -17,6 +17,7 @@ from hoplight.data.dataset import refuse
 from hoplight.messages import UserError, log
 
 MAX_BYTES = psutil.virtual_memory().total // 4  # of one file, unpacked
+KEEP_BYTES = 2**28  # A smaller file is read only once.
 DAMAGED = (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError)
 
 
@@ -50,22 +51,25 @@ def existing(path: str | None, option: str = "--data.path") -> Path:
     return Path(path).expanduser()
 
 
-def unpack(file: IO[bytes], name: object) -> bytes:
-    """A file's bytes, gunzipped if its name says so, within the size limit."""
-    stream, content = gzip.GzipFile(fileobj=file) if str(name).lower().endswith(".gz") else file, io.BytesIO()
+def unpack(file: IO[bytes], name: object, limit: int | None = None) -> bytes:
+    """A file's bytes, gunzipped if its name says so. It is measured first, so a huge one never fills memory."""
+    limit, size = limit or MAX_BYTES, 0
+    stream = gzip.GzipFile(fileobj=file) if str(name).lower().endswith(".gz") else file
     try:
-        while piece := stream.read(2**24):
-            if content.write(piece) and content.tell() > MAX_BYTES:
-                raise _too_large(name)
+        kept = stream.read(min(limit + 1, KEEP_BYTES))
+        while size + len(kept) <= limit and (piece := stream.read(2**22)):
+            size += len(piece)
+        if size + len(kept) > limit:
+            raise _too_large(name, limit)
+        if size:
+            stream.seek(0)
+        return stream.read() if size else kept
     except DAMAGED as error:
         raise UserError(f"{name} is cut short or damaged ({error}). Get a whole copy.") from None
-    return content.getvalue()
 
 
-def _too_large(name: object) -> UserError:
-    return UserError(
-        f"{name} unpacks to more than {MAX_BYTES / 1e9:.1f} GB, a quarter of memory. Use a larger machine."
-    )
+def _too_large(name: object, limit: int) -> UserError:
+    return UserError(f"{name} unpacks to more than {limit / 1e9:.1f} GB, too much for memory. Use a larger machine.")
 
 
 class Archive:
@@ -87,7 +91,7 @@ class Archive:
             if name.anchor or ".." in name.parts:
                 raise UserError(f"{path} holds {member.filename!r}, a path that leaves its folder. Get a clean copy.")
             if member.file_size > MAX_BYTES:
-                raise _too_large(f"{path}/{member.filename}")
+                raise _too_large(f"{path}/{member.filename}", MAX_BYTES)
         self.members = {PureWindowsPath(m.filename).as_posix(): m for m in self.zip.infolist() if not m.is_dir()}
 
     def matches(self, ending: str) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 import torch
 from torch import Tensor
 
+from hoplight.data.attributes import Attribute
 from hoplight.data.columns import Columns, Encoding, width
 from hoplight.data.dataset import Dataset, Kind
 from hoplight.data.encoded import Encoded
@@ -25,6 +26,7 @@ class Spec(TypedDict):
     mean: list[float]  # of the training targets; for classes, their frequencies
     std: list[float]
     about: dict[str, Any]
+    graphs: NotRequired[Encoding]  # of the columns that go to the head
     directed: NotRequired[bool]
     weighted: NotRequired[bool]
     pre_transform: NotRequired[Any]
@@ -47,7 +49,7 @@ def fit_spec(data: Dataset, train: Tensor) -> Spec:
     if data.graph_ptr is not None:
         nodes = nodes.repeat_interleave(data.graph_ptr.diff())
     edges: Any = data.edges and nodes.repeat_interleave(data.ptr.diff()) & (data.entries["count"] > 0)
-    return Spec(
+    spec = Spec(
         level=data.level,
         kind=data.kind,
         classes=data.classes,
@@ -60,6 +62,9 @@ def fit_spec(data: Dataset, train: Tensor) -> Spec:
         directed=data.directed,
         weighted="edge_weight" in data.entries,
     )
+    if data.graphs:
+        spec["graphs"] = data.graphs.fit(train)
+    return spec
 
 
 def with_transforms(spec: Spec, pre_transform: Any, node_inputs: list[str], encoded: Callable[[Spec], Encoded]) -> Spec:
@@ -86,6 +91,10 @@ def encode(data: Dataset, spec: Spec) -> Encoded:
         if listed is not None:
             columns = Columns.from_matrix(listed.values, "edge", many_graphs=data.level == "graph")
             attributes["edge_attr"] = replace(listed, values=columns.encode(encoding))
+    if data.graphs and "graphs" in spec:
+        attributes["graph_features"] = Attribute(
+            data.graphs.encode(spec["graphs"]), torch.ones(len(data.y), dtype=torch.long)
+        )
     if spec.get("weighted") is False:  # New data may have weights that the model has never seen.
         graph.entries.pop("edge_weight", None)
         attributes.pop("edge_weight", None)

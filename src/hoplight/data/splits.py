@@ -1,5 +1,7 @@
 """Which items train, validate and test."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,13 +15,18 @@ Split = dict[str, Tensor]  # each stage's items, in ascending order
 OVERSIZE = 1.2  # A group of more than this many folds' worth of items would swamp the fold that tests it.
 
 
-def split(dataset: Dataset, folds: int, fold: int, seed: int, pin_large_groups: bool = True) -> Split:
-    """The data's own split number `fold`, or else that fold tests. Validation comes out of training if need be."""
+def split(dataset: Dataset, folds: int, fold: int, seed: int, balance: bool = True) -> Split:
+    """The data's own split number `fold`, or else that fold tests. Validation comes out of training if need be.
+
+    `balance` keeps copies together, keeps large groups in training, and gives every stage every class.
+    """
+    if balance and dataset.groups is None:
+        dataset = replace(dataset, groups=dataset.copies)
     labelled = dataset.known() > 0
     count = folds if dataset.splits is None else len(dataset.splits)
     if not 0 <= fold < count:
         raise UserError(f"--data.fold is {fold}, but this data has {count} split(s). Give 0 to {count - 1}.")
-    pinned = always_training(dataset, folds) if pin_large_groups else torch.zeros_like(labelled)
+    pinned = always_training(dataset, folds) if balance else torch.zeros_like(labelled)
     free, inner_folds = labelled & ~pinned, max(5, folds - 1)
     if dataset.splits is not None:
         stage = dataset.splits[fold].long()
@@ -33,6 +40,8 @@ def split(dataset: Dataset, folds: int, fold: int, seed: int, pin_large_groups: 
         candidates, training = free & (stage == TRAIN), labelled & (stage == TRAIN)
         inner_folds = max(1, round(inner_folds * int(candidates.sum()) / max(1, int(training.sum()))))
         stage = stage.masked_fill(assign_folds(dataset, candidates, inner_folds, [seed, 1 + fold]) == 0, VAL)
+    for code in (TEST, VAL) if balance and dataset.kind == "classes" and dataset.splits is None else ():
+        stage = _with_every_class(dataset, stage, free, code, [seed, fold, code])
     parts = {name: (labelled & (stage == code)).nonzero()[:, 0] for code, name in enumerate(STAGES)}
     for name, items in parts.items():
         if not len(items):
@@ -41,6 +50,19 @@ def split(dataset: Dataset, folds: int, fold: int, seed: int, pin_large_groups: 
                 "Label more, check the given split, or lower --data.folds."
             )
     return parts
+
+
+def _with_every_class(dataset: Dataset, stage: Tensor, free: Tensor, code: int, seed: list[int]) -> Tensor:
+    """A class that has too few members to reach every fold lends this stage one, if it can spare it."""
+    y, stage, rng = dataset.y, stage.clone(), np.random.default_rng(seed)
+    group = torch.arange(len(y)) if dataset.groups is None else dataset.groups
+    present = y[free & (stage == code)].bincount(minlength=len(dataset.classes))
+    for absent in (present == 0).nonzero()[:, 0]:
+        members = free & (y == absent)
+        spare = group[members & (stage == TRAIN)].unique()
+        if len(spare) > 1 and len(group[members].unique()) >= 3 and not (stage[members] == code).any():
+            stage[group == spare[rng.integers(len(spare))]] = code
+    return stage
 
 
 def always_training(dataset: Dataset, folds: int) -> Tensor:

@@ -15,13 +15,20 @@ class FileDataModule(GraphDataModule):
         path: The file, or a zip archive or folder that holds the data.
         task: What the labels are, if they cannot tell.
         directed: Keep the edges' directions.
+        missing: Target values that mean no label.
     """
 
     def __init__(
-        self, path: str | None = None, task: TaskName | None = None, directed: bool = False, **kwargs: Any
+        self,
+        path: str | None = None,
+        task: TaskName | None = None,
+        directed: bool = False,
+        missing: list[float] | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.path, self.task, self.directed = path, task, directed
+        self.missing = missing
 
     def files(self) -> list[Path]:
         return [existing(self.path)]

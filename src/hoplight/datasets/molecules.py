@@ -16,7 +16,8 @@ from hoplight.messages import require
 
 ATOM = ("atom", "degree", "charge", "hydrogens", "hybridisation", "aromatic", "ring", "chirality")
 BOND = ("bond", "conjugated", "stereo")
-CHUNK, MAX_LENGTH = 500, 10_000  # molecules; characters
+CHUNK = 500  # molecules
+MAX_LENGTH, MAX_ATOMS = 10_000, 1000  # RDKit takes cubic time for a scaffold, and square memory for a large ring.
 
 
 class Molecules(NamedTuple):
@@ -24,6 +25,7 @@ class Molecules(NamedTuple):
     atoms: np.ndarray  # [atoms, ATOM]
     bonds: np.ndarray  # [bonds, molecule + its two atoms + BOND]
     scaffolds: list[str]
+    canonical: list[str]  # the same text for every way of writing one molecule
     unreadable: dict[int, str]
 
 
@@ -41,20 +43,22 @@ def featurise(smiles: list[str], scaffolds: bool, explicit: bool = False) -> Mol
         done = list(tqdm(apply(work, jobs), "Molecules", len(jobs), unit_scale=CHUNK, delay=1, file=sys.stdout))
     sizes, atoms, bonds = (np.concatenate([part[index] for part in done]) for index in range(3))
     unreadable = {row: why for part in done for row, why in part.unreadable.items()}
-    return Molecules(sizes, atoms, bonds, [scaffold for part in done for scaffold in part.scaffolds], unreadable)
+    cores, names = ([text for part in done for text in part[index]] for index in (3, 4))
+    return Molecules(sizes, atoms, bonds, cores, names, unreadable)
 
 
 def _chunk(job: tuple[int, list[str]], scaffolds: bool, explicit: bool) -> Molecules:
     from rdkit import Chem, rdBase
 
-    sizes, cores, unreadable = [], [], {}
+    sizes, cores, names, unreadable = [], [], [], {}
     atoms: list[int] = []
     bonds: list[int] = []
     with rdBase.BlockLogs():
         for row, text in enumerate(job[1], start=job[0]):
-            molecule: Any = Chem.MolFromSmiles(text) if 0 < len(text) <= MAX_LENGTH else None
+            molecule: Any = Chem.MolFromSmiles(text) if text and not _too_large(text) else None
             if molecule is None:
                 unreadable[row], molecule = _why(text), Chem.Mol()
+            names.append(Chem.MolToSmiles(molecule) or f"row {row}")
             cores.append(Chem.MolToSmiles(Chem.MurckoDecompose(molecule), False) if scaffolds else "")
             if explicit:
                 Chem.Kekulize(molecule := Chem.AddHs(molecule), True)
@@ -72,14 +76,21 @@ def _chunk(job: tuple[int, list[str]], scaffolds: bool, explicit: bool) -> Molec
                     b.GetStereo(),
                 )
     shaped = np.array(atoms, np.int32).reshape(-1, len(ATOM)), np.array(bonds, np.int32).reshape(-1, 3 + len(BOND))
-    return Molecules(np.array(sizes), *shaped, cores, unreadable)
+    return Molecules(np.array(sizes), *shaped, cores, names, unreadable)
+
+
+def _too_large(text: str) -> bool:
+    from rdkit import Chem
+
+    loose = MAX_ATOMS < len(text) <= MAX_LENGTH and Chem.MolFromSmiles(text, sanitize=False)
+    return len(text) > MAX_LENGTH or bool(loose and loose.GetNumAtoms() > MAX_ATOMS)
 
 
 def _why(text: str) -> str:
     from rdkit import Chem
 
-    if not 0 < len(text) <= MAX_LENGTH:
-        return f"longer than {MAX_LENGTH:,} characters" if text else "no SMILES"
+    if not text or _too_large(text):
+        return f"more than {MAX_ATOMS:,} atoms or {MAX_LENGTH:,} characters" if text else "no SMILES"
     loose = Chem.MolFromSmiles(text, sanitize=False)
     problems = Chem.DetectChemistryProblems(loose) if loose else ()
     return problems[0].Message().strip() if problems else "not valid SMILES"

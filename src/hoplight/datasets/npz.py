@@ -14,7 +14,7 @@ from torch import Tensor
 from hoplight.data import Columns, Dataset, assemble
 from hoplight.data.sources import MAX_BYTES, Archive
 from hoplight.data.splits import given_split
-from hoplight.data.targets import from_numbers
+from hoplight.data.targets import from_numbers, without_marks
 from hoplight.datasets.extras import extra_attributes
 from hoplight.datasets.file import FileDataModule
 from hoplight.messages import UserError
@@ -75,6 +75,8 @@ class NpzDataModule(FileDataModule):
         elif (edge_index := get("edge_index")) is None:
             edge_index = torch.tensor(arrays["edges"])
             edge_index = edge_index.T if edge_index.shape[1:] == (2,) else edge_index
+        if edge_index.dim() != 2 or len(edge_index) != 2:
+            raise UserError(f"{origin}: edge_index has shape {list(edge_index.shape)}, not [2, edges]. Transpose it.")
         if (edge_index != edge_index.long()).any():
             raise ValueError("edges must be whole numbers")
 
@@ -85,8 +87,12 @@ class NpzDataModule(FileDataModule):
         if y is None:
             width = 1 if self.trained["kind"] == "classes" else len(self.trained["classes"])  # type: ignore[index]
             y = torch.full((nodes if sizes is None else len(sizes), width), torch.nan)
-        elif not y.is_floating_point() and self.task != "regression" and (y == 0).any() and y.min() == -1:
-            y = y.double().masked_fill(y == -1, torch.nan)  # PyG's mark for no label
+        elif self.missing is not None or not self.trained:
+            y = without_marks(origin, y, self.task, self.missing)
+        groups = get("batch")  # Many graphs with a label on each node are one graph, split by its parts.
+        if sizes is not None and len(y) == nodes != len(sizes):
+            groups, sizes = torch.repeat_interleave(sizes), None
+            arrays = {**arrays, "batch": groups.numpy()}
         names = arrays["class_names"].astype(str).tolist() if "class_names" in arrays else None
         targets = from_numbers(origin, y, self.task, self.trained, class_names=names)
 
@@ -99,6 +105,7 @@ class NpzDataModule(FileDataModule):
             edge_weight=weight,
             edges=_columns(get("edge_attr"), "edge", sizes is not None),
             directed=self.directed,
+            groups=groups if sizes is None else None,
             splits=_splits(origin, arrays, len(y)),
         )
         others = {name: values for name, values in arrays.items() if name not in KNOWN}

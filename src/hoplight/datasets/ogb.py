@@ -9,7 +9,7 @@ from hoplight.data import Columns, Dataset, assemble
 from hoplight.data.dataset import refuse
 from hoplight.data.sources import Archive
 from hoplight.data.splits import given_split
-from hoplight.data.targets import from_numbers
+from hoplight.data.targets import from_numbers, without_marks
 from hoplight.datasets.file import FileDataModule
 from hoplight.engine.ops.sparse import offsets
 
@@ -32,7 +32,15 @@ class OGBDataModule(FileDataModule):
         many = bool(archive.matches("raw/graph-label.csv*"))
         items = len(sizes) if many else int(sizes.sum())
         labels = archive.numbers(f"raw/{'graph' if many else 'node'}-label.csv*", items, gaps=True)
-        targets = from_numbers(archive.path, labels, self.task, self.trained, class_names=class_names)
+        labels = (
+            labels
+            if self.trained and self.missing is None
+            else without_marks(archive.path, labels, self.task, self.missing)
+        )
+        # In OGB each column is a task of its own, also if the rows happen to look one-hot.
+        are_flags = labels.size(1) > 1 and set(labels.nan_to_num().unique().tolist()) <= {0, 1}
+        task = "multilabel" if are_flags and self.task is None else self.task
+        targets = from_numbers(archive.path, labels, task, self.trained, class_names=class_names)
         if targets["kind"] == "labels" and _scored_by_precision(where, labels.shape):
             targets["metric"] = "ap"
         parts = [archive.integers(f"split/*/{name}.csv*", columns=1)[:, 0] for name in ("train", "valid", "test")]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 from hoplight.data import Dataset
 from hoplight.data.attributes import collect
@@ -98,13 +98,24 @@ def to_arrays(source: Any, origin: str = "The PyG data", trained: Any = None) ->
         raise UserError(
             f"{origin} is not a PyG Data with an edge_index, or a list or Dataset of them. Give one of those."
         )
-    sizes = torch.tensor([graph.num_nodes for graph in graphs])
-    y = graphs[0].y
-    labels_nodes = isinstance(y, Tensor | np.ndarray) and y.ndim > 0 and len(y) == sizes[0]
-    one = len(graphs) == 1 and (trained["level"] == "node" if trained else labels_nodes)
     for index, graph in enumerate(graphs):
-        if graph.edge_index.numel() and not 0 <= graph.edge_index.min() <= graph.edge_index.max() < sizes[index]:
+        edges = graph.edge_index
+        if not isinstance(edges, Tensor) or edges.dim() != 2 or len(edges) != 2:
+            shape = list(np.shape(edges))
+            raise UserError(
+                f"{origin}: graph {index} has an edge_index of shape {shape}. Give a tensor of shape [2, edges]."
+            )
+        if edges.numel() and not 0 <= edges.min() <= edges.max() < graph.num_nodes:
             raise UserError(f"{origin}: graph {index} has an edge to a node that it does not have. Correct it.")
+    one = trained["level"] == "node" if trained else _labels_nodes(graphs)
+    if one and len(graphs) > 1:  # `batch` keeps each of them on one side of the split.
+        try:
+            graphs = [Data.from_dict(Batch.from_data_list(graphs).to_dict())]
+        except (KeyError, RuntimeError) as error:
+            raise UserError(
+                f"{origin}: the graphs do not agree on their attributes ({error}). Give each the same."
+            ) from None
+    sizes = torch.tensor([graph.num_nodes for graph in graphs])
     starts = sizes.cumsum(0) - sizes
     arrays = {
         "num_nodes": sizes.sum(),
@@ -118,9 +129,15 @@ def to_arrays(source: Any, origin: str = "The PyG data", trained: Any = None) ->
             raise UserError(f"{origin}: the graphs do not agree on the shape of {name}. Give each the same.") from None
     if not one:
         arrays["graph_sizes"] = sizes
-    others = set(graphs[0].keys()) - {*arrays, "num_nodes", "batch", "ptr"}
+    others = set(graphs[0].keys()) - {*arrays, "num_nodes", "ptr", *([] if one else ["batch"])}
     plain = {name: values.numpy(force=True) for name, values in arrays.items()}
     return plain | as_arrays(collect(graphs, others - KNOWN, origin))
+
+
+def _labels_nodes(graphs: list[Data]) -> bool:
+    """Whether `y` has a row for each node. A graph's own targets are one row."""
+    rows = [np.shape(graph.y)[:1] for graph in graphs]
+    return rows == [(graph.num_nodes,) for graph in graphs] and any(graph.num_nodes > 1 for graph in graphs)
 
 
 def store(source: Any, trained: Any = None) -> Path:

@@ -4,6 +4,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
@@ -58,6 +59,7 @@ class Stack(nn.Module):
         in_channels: int,
         out_channels: int,
         edge_dim: int | None = None,
+        graph_dim: int = 0,
         level: Literal["node", "graph"] = "node",
         layer: str = "hoplight.models.GCNLayer",
         hidden_channels: int | list[int] = 64,
@@ -83,6 +85,7 @@ class Stack(nn.Module):
             raise UserError("--model.edge_features is on, but the data has no edge features. Turn it off.")
         layer_class, layer_args = resolve_class(layer, nn.Module, "layer"), layer_args or {}
         self.pooling = pooling if level == "graph" else None
+        self.graph_dim = graph_dim
         has_head = level == "graph" or head is not None
         hidden = _hidden_widths(hidden_channels, num_layers, has_head)
 
@@ -102,7 +105,7 @@ class Stack(nn.Module):
 
         self.head = nn.Sequential()
         if has_head:
-            sizes = [self.widths[-1], *(head or [])]
+            sizes = [self.widths[-1] + graph_dim, *(head or [])]
             for in_width, out_width in pairwise(sizes):
                 self.head.extend([nn.Linear(in_width, out_width), ACTIVATIONS[activation](), nn.Dropout(dropout)])
             self.head.append(nn.Linear(sizes[-1], out_channels))
@@ -132,6 +135,8 @@ class Stack(nn.Module):
                 x = self.hop(index, x, edges, batch)
         if self.pooling:
             x = pool(x, batch, getattr(data, "num_graphs", None), self.pooling)
+        if self.graph_dim:
+            x = torch.cat([x, data.graph_features.to(x)], dim=1)
         return x if embeddings else self.head(x)
 
     def hop(self, index: int, x: Any, graph: Graph | dict[str, Tensor], batch: Tensor | None) -> Tensor:

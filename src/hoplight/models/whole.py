@@ -16,15 +16,23 @@ from hoplight.models.pooling import Pooling, pool
 from hoplight.models.stack import Stack
 
 # A model's arguments of these names come from the data. The others are options.
-FROM_THE_DATA = ("in_channels", "num_features", "out_channels", "num_classes", "edge_dim", "level")
+FROM_THE_DATA = ("in_channels", "num_features", "out_channels", "num_classes", "edge_dim", "graph_dim", "level")
 
 
-def build_model(cls: type, arguments: dict[str, Any], inputs: int, outputs: int, edge_dim: int, level: str) -> Any:
-    found = dict(zip(FROM_THE_DATA, (inputs, inputs, outputs, outputs, edge_dim or None, level), strict=True))
+def build_model(
+    cls: type, arguments: dict[str, Any], inputs: int, outputs: int, edge_dim: int, graph_dim: int, level: str
+) -> Any:
+    found = dict(
+        zip(FROM_THE_DATA, (inputs, inputs, outputs, outputs, edge_dim or None, graph_dim, level), strict=True)
+    )
     takes = constructor_arguments(cls)
     filled = {name: value for name, value in found.items() if name in takes}
     if getattr(cls, "supports_edge_attr", False) and edge_dim:  # PyG's own models pass it on to their layers.
         filled["edge_dim"] = edge_dim
+    if graph_dim and "graph_dim" not in takes:
+        raise UserError(
+            f"{cls.__name__} would ignore --data.features. Give it an argument graph_dim, and use data.graph_features."
+        )
     if "pooling" not in takes:  # Then it is for `call_model`.
         arguments = {name: value for name, value in arguments.items() if name != "pooling"}
     try:

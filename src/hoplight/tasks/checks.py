@@ -51,7 +51,7 @@ def _check_graphs_stay_apart(task: Task, data: GraphDataModule, items: Tensor) -
     together = _outputs(task, batch)
     with seeded(0):
         offset = task.objective.in_units(torch.zeros_like(together))  # For regression, this is the mean target.
-        tolerance = 1e-4 * (together - offset).abs().max() + 1e-6 * (1 + offset.abs())
+        tolerance = 1e-4 * (together - offset).abs().max() + 1e-6 + 8 * torch.finfo(offset.dtype).eps * offset.abs()
         if ((_outputs(task, batch.fresh()) - together).abs() > tolerance).any():
             raise UserError(
                 f"{name} is random in evaluation. Give F.dropout the argument training=self.training. {SKIP}"

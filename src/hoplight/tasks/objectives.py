@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hoplight.data.dataset import NARROW
 from hoplight.data.spec import Spec
 from hoplight.messages import UserError
 from hoplight.tasks.metrics import Metric, measure
@@ -103,6 +104,8 @@ class Values(Objective):
     def in_units(self, out: Tensor) -> Tensor:
         if out.shape[1:] != self.std.shape:  # It would broadcast.
             raise UserError(f"The model gives {list(out.shape)}. Return out_channels ({len(self.std)}) columns.")
+        if (self.mean.abs() > NARROW * self.std).any():
+            out = out.double()
         return out * self.std.to(out) + self.mean.to(out)
 
 

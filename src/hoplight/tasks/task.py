@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 
+from hoplight.data.columns import width
 from hoplight.data.spec import Spec, input_widths
 from hoplight.engine.ops.backend import at_least_float32
 from hoplight.models.whole import build_model, call_model
@@ -70,8 +71,9 @@ class Task(LightningModule):
 
         arguments = (model_args or {}) | more_model_args
         inputs, edge_dim = input_widths(spec)
+        outputs, graph_dim = len(spec["classes"]), width(spec.get("graphs"))
         model_class = resolve_class(model, nn.Module, "model")
-        self.network = build_model(model_class, arguments, inputs, len(spec["classes"]), edge_dim, spec["level"])
+        self.network = build_model(model_class, arguments, inputs, outputs, edge_dim, graph_dim, spec["level"])
         self.pooling = arguments.get("pooling", "mean")
         self.recorded: list[Tensor] = []
         self.logged: dict[str, str] = {}  # The stage in which each name was given to `log`.

@@ -81,7 +81,7 @@ def explained_in(folder: Path) -> bool:
 
 
 def split(dataset: Dataset, folds: int, fold: int, seed: int) -> splits.Split:
-    return splits.split(dataset, folds, fold, seed, pin_large_groups=False)
+    return splits.split(dataset, folds, fold, seed, balance=False)
 
 
 def upgrade_options(options: dict[str, Any]) -> dict[str, Any]:

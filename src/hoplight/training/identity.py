@@ -18,6 +18,11 @@ LIMITS = {"trainer.max_epochs", "trainer.max_steps", "trainer.max_time"}
 HARDWARE = {"trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "gpus", "triton"}
 # These change where or how a run goes on, not what it computes. Data is compared by content, not by its path.
 IRRELEVANT = {*HARDWARE, *PATHS, "timeout", "trainer.enable_progress_bar", "out", "check_model", "allow_edits"}
+# These only settle a doubt about a file. Whatever difference they make shows in the data's hash.
+SETTLING = {
+    f"data.{name}"
+    for name in ("task", "missing", "features", "ignore", "categorical", "smiles", "bipartite", "allow_isolated")
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Identity:
     def refuse_changes_since(self, old: "Identity", folder: Path, allow_edits: bool, free: Any = ()) -> None:
         """Only what `old` recorded is compared. The options in `free` may differ."""
         changed = [key for key, value in self.options.items() if old.options.get(key, value) != value]
-        if changed := [key for key in changed if key not in free]:
+        if changed := [key for key in changed if key not in {*free, *SETTLING}]:
             details = ", ".join(f"{key} (was {old.options[key]}, now {self.options[key]})" for key in changed)
             raise UserError(f"{folder} was begun with other options: {details}. Restore them, or give another --out.")
         if name := self.changed_data(old):

@@ -47,14 +47,14 @@ def run_probe(task: Any, probe: Probe) -> tuple[Tensor, list[str]]:
         prepared: GraphData = type(data).lazy(makers, graph)  # type: ignore[arg-type]
         outputs = torch.stack([task(data), task(prepared)])
     if isinstance(task.network, Stack):
-        return outputs, sorted(task.network.blocks[0].inputs & values.keys() - {"batch"})
+        return outputs, sorted(values.keys() & {*task.network.blocks[0].inputs, "graph_features"})
     return outputs, sorted(name for name in values if prepared.was_read(name) or name == "edge_weight")
 
 
 def agree(now: Tensor, then: Tensor, task: Any) -> bool:
     """To well within what another machine or version of torch could change."""
     offset = task.objective.in_units(torch.zeros_like(then[0]))  # For regression, this is the mean target.
-    tolerance = 1e-3 * (then - offset).abs().amax((0, 1)) + 1e-6 * (1 + offset.abs())
+    tolerance = 1e-3 * (then - offset).abs().amax((0, 1)) + 1e-6 + 8 * torch.finfo(offset.dtype).eps * offset.abs()
     return (
         now.shape == then.shape
         and not ((now - then).abs() > tolerance).any()

@@ -81,6 +81,8 @@ def _encode(data: GraphData, spec: Spec, dtype: torch.dtype) -> None:
         data.x = _encoded(data.x, spec["nodes"], "x").to(dtype)
     if spec["about"].get("rows_sum_to_one"):
         data.x = data.x / data.x.sum(1, keepdim=True).clamp(min=1)
+    if "graphs" in spec:
+        data.graph_features = _encoded(getattr(data, "graph_features", None), spec["graphs"], "graph_features")
     if data.edge_attr is not None and spec["edges"]:
         data.edge_attr = _encoded(data.edge_attr, spec["edges"], "edge_attr").to(dtype)
 

@@ -63,7 +63,7 @@ def describe(data: GraphDataModule, task: Task) -> None:
     if input_widths(task.spec)[1] and "edge_attr" not in model.blocks[0].inputs:
         log.info("  The edge features are not used; --model gin --model.edge_features true uses them.")
     attributes = data.encoded().attributes if data.pre_transform else data.dataset.attributes
-    if unused := [name for name in attributes if name not in (*EDGES, *data.node_inputs)]:
+    if unused := [name for name in attributes if name not in (*EDGES, "batch", "graph_features", *data.node_inputs)]:
         log.info(f"  Not used: {', '.join(unused)}. --data.node_inputs adds attributes of nodes to their features.")
 
 
@@ -83,10 +83,11 @@ def result(
 ) -> dict[str, Any]:
     """The content of result.json."""
     device = trainer.strategy.root_device
+    undefined = scores.latest.get(task.criterion.key(scores.latest), 0) is None  # Then the loss chose the epoch.
     why = "the split has only one " + ("value" if task.spec["kind"] == "values" else "class")
     return {
         "format": FORMAT,
-        "metric": task.criterion.name,
+        "metric": "loss" if undefined else task.criterion.name,
         "headline": task.criterion.headline,
         "metrics": scores.latest,
         "undefined": {name: why for name, value in scores.latest.items() if value is None},

@@ -21,6 +21,8 @@ def fit(data: GraphDataModule, metrics: dict[str, Metric]) -> dict[str, Any]:
     x, y, train = dataset.nodes.encode(data.spec["nodes"]), dataset.y, split["train"]
     if dataset.graph_ptr is not None:
         x = pool(x, torch.repeat_interleave(dataset.graph_ptr.diff()), len(y), "sum")
+    if dataset.graphs:
+        x = torch.cat([x, dataset.graphs.encode(data.spec["graphs"])], dim=1)
     x = x - x[train].mean(0)
     x = x / x[train].square().mean().sqrt().clamp(min=1e-12)
     objective, x_train, y_train = OBJECTIVES[dataset.kind](data.spec), x[train], y[train]

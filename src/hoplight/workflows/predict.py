@@ -74,7 +74,7 @@ def _refuse_overwriting(out: Path, task: Task, data: GraphDataModule) -> None:
 
 
 def _columns(task: Task, logits: Tensor) -> dict[str, Any]:
-    values, names = task.objective.predict(logits).float().numpy(), task.spec["classes"]
+    values, names = task.objective.predict(logits).numpy(), task.spec["classes"]
     if task.spec["kind"] == "values":
         titles = ["prediction"] if len(names) == 1 else [f"prediction_{name}" for name in names]
         return dict(zip(titles, values.T, strict=True))

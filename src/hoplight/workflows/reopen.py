@@ -50,9 +50,7 @@ def _own_data(request: Request, config: RunConfig) -> GraphDataModule | None:
             data = with_recalled_split(request.folder, data) if request.folder else data
             hashes = data.hashes()
     except UserError:
-        if not request.named_files:
-            raise
-        return None  # New data need not have the labels that the run's had.
+        return None  # New data need not have labels, nor pass the checks that guard training.
     changed = Identity({}, hashes, {}).changed_data(Identity({}, request.checkpoint["hashes"], {}))
     return None if changed else data
 

@@ -2,20 +2,21 @@
 
 import csv
 import functools
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import count, islice
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
+from bs4 import UnicodeDammit
 
-from hoplight.data.sources import MAX_BYTES, unpack
+from hoplight.data.sources import MAX_BYTES, Archive, unpack
+from hoplight.datasets.tables import formats
 from hoplight.datasets.tables.table import Table, is_number, plain
 from hoplight.messages import UserError
 
@@ -25,17 +26,61 @@ HEAD = 100  # lines
 csv.field_size_limit(2**31 - 1)
 
 
-def read_table(path: Path, usual: set[str]) -> Table:
-    """`usual` are column names to be expected: a row that holds one is taken for the header, for now."""
+def read_table(path: Path, usual: set[str], role: str, missing: list[Any] | None = None) -> Table:
+    """`usual` are column names to be expected. `role` is what to take from a file that holds several tables."""
+    suffix = formats.suffix_of(path)
+    with _reading(path):
+        if suffix in formats.PARQUET:
+            table = formats.read_parquet(path, MAX_BYTES)
+        elif suffix in formats.GRAPHS:
+            table = formats.read_graph_file(path, _content(path), role)
+        elif suffix in (".sdf", ".sd"):
+            table = formats.read_sdf(path, _content(path))
+        elif suffix in formats.EXCEL:
+            if suffix != ".xls":
+                Archive(path)  # It is a zip archive, whose size this checks.
+            table = _read_text(path, formats.excel_as_text(path, _content(path), role), usual)
+        else:
+            table = _read_text(path, _decode(path), usual)
+    if missing is not None:
+        as_floats = [f"{value}.0" for value in missing if isinstance(value, int)]
+        table.missing = ["", *map(str, missing), *as_floats]
+        if table.headless is not None:
+            table.headless.missing = table.missing
+    return table
+
+
+def read_matrix(path: Path) -> Any:
+    with _reading(path):
+        return formats.read_matrix_market(_content(path))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     if path.is_dir():
-        raise UserError(f"{path} is a folder. Give a table: CSV, TSV, space-separated, gzipped or Parquet.")
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return _read_parquet(path)
+        raise UserError(f"{path} is a folder. Give a file: {formats.READ}.")
     try:
-        with path.open("rb") as file:
-            text = io.TextIOWrapper(io.BytesIO(unpack(file, path)), encoding="utf-8-sig").read()
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as Parquet.") from None
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # Each library has exceptions of its own.
+        raise UserError(f"{path} cannot be read: {str(error)[:150]}. Get a whole copy, or save it as CSV.") from error
+
+
+def _content(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return unpack(file, path, MAX_BYTES // 3)  # Parsing takes several times the size of the text.
+
+
+def _decode(path: Path) -> str:
+    text = UnicodeDammit(_content(path) or b"\n", user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if "\0" in text[:4096]:
+        raise UserError(f"{path} is not text, and not a format that is read. Save it as one of: {formats.READ}.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_text(path: Path, text: str, usual: set[str]) -> Table:
+    """A row that holds a usual name is taken for the header, for now."""
     comments = COMMENT.findall(text[:100_000])
     if text.startswith(("#", "%")) or "\n#" in text or "\n%" in text:
         text = COMMENT.sub("", text)
@@ -145,27 +190,3 @@ def _parse(path: Path, text: str, separator: str, width: int, first_line: int) -
     columns = [pc.utf8_trim_whitespace(column).combine_chunks() for column in table.columns]
     filled = functools.reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
     return columns if pc.all(filled).as_py() else [column.filter(filled) for column in columns]
-
-
-def _read_parquet(path: Path) -> Table:
-    try:
-        file = pyarrow.parquet.ParquetFile(path)
-        if 8 * file.metadata.num_rows * file.metadata.num_columns > MAX_BYTES:
-            raise UserError(
-                f"{path} unpacks to more than {MAX_BYTES / 1e9:.1f} GB, a quarter of memory. Use a larger machine."
-            )
-        table, names, columns = file.read(), [], []
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            parts = {name: column}
-            if pa.types.is_nested(column.type):  # a vector in each cell
-                size = pc.max(pc.list_value_length(column)).as_py() or 0
-                parts = {f"{name} {index}": pc.list_element(column, index) for index in range(size)}
-            names += ["" if part.startswith("__index_level_") else part for part in parts]
-            columns += [pc.cast(part, pa.large_string()).fill_null("").combine_chunks() for part in parts.values()]
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(
-            f"{path} cannot be read as a Parquet table: {error}. Get a whole copy, with plain columns."
-        ) from None
-    if not columns:
-        raise UserError(f"{path} is empty. Check that it is the right file.")
-    return Table(path, columns, lambda: count(1), ",", []).named(names)

@@ -1,7 +1,8 @@
-"""What a table's columns are for: targets, the split, and features."""
+"""What a table's columns are for: targets and the split."""
 
+import json
 import re
-import unicodedata
+import shlex
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,17 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from hoplight.data import Columns
-from hoplight.data.targets import TaskName, from_classes, from_numbers
-from hoplight.datasets.tables.table import Column, Table, is_number, plain, positions
+from hoplight.data.targets import FEW, KINDS, TaskName, from_classes, from_numbers, marks_in
+from hoplight.datasets.tables.table import NO_VALUE, Column, Table, is_number, listed, positions, twins, words
 from hoplight.messages import UserError
 
 TARGETS = ("label", "target", "class", "y", "labels")
 SPLITS = ("split", "subset", "partition")
-MASKS = (("train_mask", "is_train"), ("val_mask", "valid_mask", "is_val"), ("test_mask", "is_test"))
-STAGES = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
-MAX_CATEGORIES = 10_000
-NOT_A_NUMBER = "is not a finite number."
+STAGES = dict.fromkeys(["train", "training", "trn"], 0)
+STAGES |= dict.fromkeys(["val", "valid", "validate", "validation", "dev", "eval"], 1)
+STAGES |= dict.fromkeys(["test", "testing", "tst", "holdout"], 2)
+FILLER = {"is", "in", "mask", "set", "flag", "split", "node"}  # in names such as train_mask
+YES, NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
 
 
 def target_columns(table: Table, given: Any, taken: set[int], trained: Any, flags: bool = False) -> list[int]:
@@ -42,45 +43,114 @@ def target_columns(table: Table, given: Any, taken: set[int], trained: Any, flag
     raise UserError(f"{table.path}: cannot tell which column to predict. Give --data.target one of {table.listing()}.")
 
 
-def targets(table: Table, columns: list[int], task: TaskName | None, trained: Any) -> dict[str, Any]:
+def targets(table: Table, columns: list[int], task: TaskName | None, trained: Any, missing: Any) -> dict[str, Any]:
     """The target arguments of `assemble`, in the table's order."""
     if not columns:
         shape = (len(table), 1 if trained["kind"] == "classes" else len(trained["classes"]))
         return from_numbers(table.path, torch.full(shape, torch.nan), task, trained)
     names = [table.names[column] for column in columns]
     origin, parsed = f"{table.path}, column {names[0]!r},", [table.numbers(column) for column in columns]
-    table.notes.append(f"Target: {', '.join(names[:12])}{', ...' * (len(names) > 12)}.")
-    numeric = len(columns) > 1 or (trained["kind"] != "classes" if trained else task in ("regression", "multilabel"))
+    table.notes.append(f"Target: {listed(names)}.")
+    if not trained and missing != []:
+        _refuse_marks(table, columns, parsed)
+
     codes, classes = table.categories(columns[0])
-    words = any(not is_number(name) or re.match(r"0\d", name) for name in classes)  # 007 is not 7
-    if words and not numeric and (task or trained or parsed[0][1].mean() > 0.1 or len(classes) <= 20):
+    is_text = any(not is_number(name) or re.match(r"0\d", name) for name in classes)  # 007 is not 7.
+    among_numbers = parsed[0][1].any() and table.mostly_numbers(columns[0], *parsed[0])
+    asked = trained["kind"] if trained else KINDS.get(task or "")
+    if is_text and len(columns) == 1 and (asked == "classes" or not asked and not among_numbers):
         if gaps := sorted(set(table.columns[columns[0]].unique().to_pylist()) - {"", *classes}):
             table.notes.append(f"The label {gaps[0]!r} is read as missing. To keep it, give --data.missing '[]'.")
-        if not (task or trained) and (twins := _twins(classes)):
+        if not asked and (pair := twins(classes)):
             remedy = "Spell them alike or, if they are two classes, give --data.task classification."
-            table.refuse(codes == classes.index(twins[0]), columns[0], f"is nearly {twins[1]!r}. {remedy}")
-        return from_classes(origin, codes, classes, task, trained)
+            table.refuse(codes == classes.index(pair[0]), columns[0], f"is nearly {pair[1]!r}. {remedy}")
+        if asked or parsed[0][1].any() or any(re.match(r"0\d", name) for name in classes):
+            return from_classes(origin, codes, classes, task, trained)
     for column, (values, text) in zip(columns, parsed, strict=True):
-        table.refuse(text | np.isinf(values), column, f"{NOT_A_NUMBER} Correct it, or leave the cell empty.")
-    found = from_numbers(origin, torch.from_numpy(np.stack([values for values, _ in parsed], 1)), task, trained, names)
-    if found["kind"] == "classes" and found["classes"][:2] == ["-1", "0"]:
-        table.notes.append("-1 is read as a class. If it marks a missing label, give --data.missing '[-1]'.")
-    return found
+        as_class = ", or give --data.task classification" if len(columns) == 1 and len(classes) <= 20 else ""
+        table.refuse(text | np.isinf(values), column, f"is not a finite number. Correct it, empty the cell{as_class}.")
+    y = torch.from_numpy(np.stack([values for values, _ in parsed], 1))
+    return from_numbers(origin, y, task, trained, names, title=names[0] if table.header else "")
 
 
-def split_columns(table: Table, given: Column | None) -> list[int | None]:
-    """One column of split names, or a column of flags for each split, or none."""
+def _refuse_marks(table: Table, columns: list[int], parsed: list[Any]) -> None:
+    """Neither a mark of "no label" nor a bound such as >10 becomes a class unasked."""
+    numbers = [f"{mark:g}" for mark in marks_in(torch.from_numpy(np.concatenate([values for values, _ in parsed])))]
+    suspects, gaps = [], set()
+    for column, (values, _) in zip(columns, parsed, strict=True):
+        cells = table.present(column)
+        bounds = np.asarray(pc.match_substring_regex(cells, r"^[<>≤≥~]=?\s*[-+]?[\d.]").fill_null(False))
+        if np.isfinite(values).any():
+            choices = "Write the bound itself, to take it as the value; or empty the cell, to leave the row unscored."
+            if len(np.unique(values)) <= FEW:
+                choices += " If these are classes, give --data.missing '[]' --data.task classification."
+            table.refuse(bounds, column, f"is a bound, not a value. {choices}")
+        marked = np.asarray(pc.match_substring_regex(cells, NO_VALUE).fill_null(False))
+        suspects.append(marked | np.isin(values, list(map(float, numbers))))
+        gaps |= {
+            *cells.filter(marked).unique().to_pylist(),
+            *table.columns[column].filter(cells.is_null()).unique().to_pylist(),
+        }
+    every = shlex.quote(json.dumps([*sorted(gaps - {""}), *map(int, numbers)], ensure_ascii=False))
+    for column, suspect in zip(columns, suspects, strict=True):
+        table.refuse(suspect, column, f"may mean no label. If so, give --data.missing {every}; if not, '[]'.")
+
+
+def refuse_totals(table: Table, id_column: int, columns: list[int]) -> None:
+    """A spreadsheet's last row may sum up the others."""
+    last = np.arange(len(table)) >= len(table) - 3
+    by_name = pc.match_substring_regex(table.columns[id_column], r"(?i)^(grand |sub)?(totals?|sum|average|mean):?$")
+    total = last & np.asarray(by_name)
+    for column in columns:
+        values = table.numbers(column)[0]
+        others = values[:-1][~np.isnan(values[:-1])]
+        if (
+            len(others) > 20
+            and abs(values[-1]) > 5 * np.abs(others).max()
+            and np.isclose(values[-1], others.sum(), 1e-3)
+        ):
+            total[-1] = True
+    table.refuse(total, id_column, "looks like a row of totals, not an item. Delete the row.")
+
+
+def split_columns(table: Table, given: Column | None, ignore: Any = None, settled: bool = False) -> list[int | None]:
+    """One column of split names, a column of flags for each split, or none. Unless `settled`, a doubtful one stops."""
     if (column := table.find(given, SPLITS, "split")) is not None:
         return [column]
-    masks = [table.find(None, names) for names in MASKS]
-    if masks[0] is not None:
-        return masks
-    for column, cells in enumerate(table.columns):  # under any name, such as "set"
-        if any(cell.lower() in STAGES or cell in table.missing for cell in cells[:20].to_pylist()):
+    ignored = [] if settled else table.find_all(ignore, "ignore")
+    flags: list[int | None] = [None, None, None]
+    doubtful = []
+    for column, name in enumerate(table.names):
+        cells, rest = table.columns[column], words(name) - FILLER
+        if column in ignored:
+            continue
+        if len(rest) == 1 and (word := rest.pop()) in STAGES and _is_flags(table, column):
+            flags[STAGES[word]] = column
+        elif any(cell.lower() in STAGES or cell in table.missing for cell in cells[:20].to_pylist()):
             stage = _stages(table.present(column).drop_null())
-            if (stage == 0).any() and (stage == 2).any() and (stage < 0).sum() < 0.1 * len(stage):  # typos are refused
+            if (stage == 0).any() and (stage > 0).any() and (stage < 0).sum() < 0.1 * len(stage):  # Typos are refused.
                 return [column]
+            doubtful += (
+                [column]
+                if (stage == 0).sum() > 0.5 * len(stage) and (stage < 0).any() and len(cells.unique()) <= 4
+                else []
+            )
+        elif words(name) & {"fold", "kfold", "split", "cv"} and len(cells.unique()) <= 20:
+            doubtful.append(column)
+    found = [column for column in flags if column is not None]
+    if len(found) > 1 or found and words(table.names[found[0]]) & {"is", "mask"}:
+        return flags
+    if (doubtful := doubtful + found) and not settled:
+        name = table.names[doubtful[0]]
+        raise UserError(
+            f"{table.path}: the column {name!r} looks like a split. Write train, val and test in it, give "
+            f"--data.ignore {name!r}, or list it in --data.features."
+        )
     return []
+
+
+def _is_flags(table: Table, column: int) -> bool:
+    return {cell.lower() for cell in table.present(column).drop_null().unique()[:9].to_pylist()} <= {*YES, *NO}
 
 
 def _stages(cells: pa.Array) -> Tensor:
@@ -98,10 +168,11 @@ def splits(table: Table, columns: list[int | None], group: int | None) -> dict[s
     else:
         for code, column in enumerate(columns):
             if column is not None:
-                values, text = table.numbers(column)
-                table.refuse(text, column, "is not 0, 1, true or false. Correct it.")
-                table.refuse((values > 0) & (stage >= 0).numpy(), column, "puts the row in a second split. Keep one.")
-                stage[torch.from_numpy(values > 0)] = code
+                flagged = positions(pc.utf8_lower(table.columns[column]), pa.array(YES, pa.large_string())) >= 0
+                table.refuse(flagged & (stage >= 0), column, "puts the row in a second split. Keep one.")
+                stage[flagged] = code
+        if columns and columns[0] is None:  # With no training rows named, the rest train.
+            stage = stage.clamp(min=0)
     if columns:
         found["splits"] = stage.to(torch.int8)
         table.notes.append(f"Split as given in {', '.join(table.names[c] for c in columns if c is not None)}.")
@@ -112,91 +183,6 @@ def splits(table: Table, columns: list[int | None], group: int | None) -> dict[s
         table.refuse((stage >= 0) & (stage != latest), group, "is in two splits. Move it to one, or drop --data.group.")
         found["groups"] = codes
     return found
-
-
-def features(table: Table, columns: list[int], categorical: list[int], asked: bool) -> Columns:
-    """Numbers and categories. Unless the columns were `asked` for, ids and free text are left out."""
-    numbers, codes, categories, left_out = {}, [], {}, []
-    for column in columns:
-        name = table.names[column]
-        if name in numbers or name in categories:
-            raise UserError(f"{table.path} has two columns named {name!r}. Rename one.")
-        values, text = table.numbers(column)
-        id_name = bool(re.search(r"(^|[\W_])(id|index|idx)$", name.lower()) or re.search(r"[a-z]I[dD]$", name))
-        if column not in categorical and table.mostly_numbers(column, values, text) and (asked or not id_name):
-            remedy = f"Correct it, or give --data.categorical {name!r} or --data.ignore {name!r}."
-            table.refuse(text | (np.abs(values) > 3e38), column, f"{NOT_A_NUMBER} {remedy}")
-            if asked or not _counts_rows(values):
-                numbers[name] = values.astype(np.float32)
-            else:
-                left_out.append(name)
-            continue
-        code, found = table.categories(column)
-        filled = int((code >= 0).sum())
-        rare = len(found) == filled or len(found) > max(20, filled / 2)
-        if not asked and column not in categorical and (rare or np.median([value.count(" ") for value in found]) > 4):
-            left_out.append(name)
-        elif len(found) > MAX_CATEGORIES:
-            raise UserError(
-                f"{table.path}: the column {name!r} has {len(found):,} categories, "
-                f"and the limit is {MAX_CATEGORIES:,}. "
-                f"Group them, or give --data.ignore {name!r}."
-            )
-        else:
-            codes.append(code)
-            categories[name] = found
-            if twins := _twins(found):
-                table.notes.append(f"{name}: {twins[0]!r} and {twins[1]!r} are kept as different categories.")
-    if left_out:
-        table.notes.append(
-            f"Left out as ids, free text or empty: {', '.join(left_out[:12])}. --data.features overrides this."
-        )
-    table.notes.append(f"Features: {len(numbers):,} numeric and {len(categories):,} categorical column(s).")
-    return _columns(len(table), numbers, codes, categories)
-
-
-def trained_features(table: Table, encoding: Any) -> tuple[Columns, dict[int, str]]:
-    """The columns that a model was trained on, wherever they are now, and the rows that cannot be read."""
-    numbers, codes, categories = {}, [], {}
-    unreadable: dict[int, str] = {}
-    place = {plain(name): index for index, name in enumerate(table.names)} | {n: i for i, n in enumerate(table.names)}
-    for name in [*encoding["numbers"], *encoding["categories"]]:
-        if (column := place.get(name, place.get(plain(name)))) is None:
-            raise UserError(
-                f"{table.path} has no column {name!r}, which the model was trained on. Add it; cells may be empty."
-            )
-        if name in encoding["categories"]:
-            code, categories[name] = table.categories(column)
-            codes.append(code)
-        else:
-            values, text = table.numbers(column)
-            bad = text | (np.abs(values) > 3e38)
-            unreadable |= dict.fromkeys(np.flatnonzero(bad).tolist(), f"{name} {NOT_A_NUMBER}")
-            numbers[name] = np.where(bad, np.nan, values).astype(np.float32)
-    return _columns(len(table), numbers, codes, categories), unreadable
-
-
-def _twins(values: list[str]) -> tuple[str, str] | None:
-    """Two values that differ only in letter case, spacing or Unicode form."""
-    first: dict[str, str] = {}
-    for value in values:
-        if (
-            other := first.setdefault(" ".join(unicodedata.normalize("NFKC", value).casefold().split()), value)
-        ) != value:
-            return other, value
-    return None
-
-
-def _counts_rows(values: np.ndarray) -> bool:
-    """Whether these are row numbers, in any order."""
-    return len(values) > 20 and np.array_equal(np.sort(values), values.min() + np.arange(len(values)))
-
-
-def _columns(
-    rows: int, numbers: dict[str, np.ndarray], codes: list[Tensor], categories: dict[str, list[str]]
-) -> Columns:
-    matrix = torch.from_numpy(np.stack([*numbers.values()], 1)) if numbers else torch.empty(rows, 0)
-    return Columns(matrix, list(numbers), torch.stack(codes, 1) if codes else None, categories, scale=True)
 
 
 def reorder(arguments: dict[str, Any], order: Tensor) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Columns of text that can be found by name or position, and that can say where a bad cell is."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,11 @@ from hoplight.messages import UserError, nearest
 
 Column = int | str
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?"]
+# Words and spreadsheet errors that may stand for "no value".
+NO_VALUE = (
+    r"(?i)^(unknown|unk|unlabell?ed|missing|none|null|nan|<na>|tbd|n[./]? ?[ad]\.?|[-–—.?*]+|#[a-z/0]+[!?]|#n/a"
+    r"|not (available|applicable|known|determined|measured|tested|labell?ed))$"
+)
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 # Cells that leave no doubt which mark groups the thousands in their column.
 GROUPED = {
@@ -25,12 +31,31 @@ GROUPED = {
     r"^[+-]?\d{1,3}(\.\d{3})+(,\d+|\.\d{3})$": r"\.",
     r"^[+-]?\d{1,3}([\p{Zs}']\d{3})+([.,]\d+)?$": r"[\p{Zs}']",
 }
-WITH_UNIT = r"^[-+]?(\p{Sc} ?[\d.,]+|[\d.,]+ ?[%\p{Sc}])$"
+WITH_UNIT = r"^[-+]?(\p{Sc} ?[\d.,]+|[\d.,]+ ?[%\p{Sc}]|\([\d.,]+\)|[\d.,]+-)$"
 
 
 def plain(name: object) -> str:
     """A name without case, spaces or punctuation: `Node ID` is `node_id`."""
     return re.sub(r"[\W_]", "", str(name)).lower()
+
+
+def words(name: str) -> set[str]:
+    """`labelName` and `label_name` both give {"label", "name"}."""
+    return set(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:40]) + (f" and {len(names) - 40:,} more" if len(names) > 40 else "")
+
+
+def twins(values: list[str]) -> tuple[str, str] | None:
+    """Two values that differ only in letter case, spacing, Unicode form or a last full stop."""
+    first: dict[str, str] = {}
+    for value in values:
+        other = first.setdefault(" ".join(unicodedata.normalize("NFKC", value).casefold().rstrip(".").split()), value)
+        if other != value:
+            return other, value
+    return None
 
 
 def is_number(cell: str) -> bool:
@@ -126,7 +151,7 @@ class Table:
         return [index for index in found if index is not None]
 
     def listing(self) -> str:
-        return ", ".join(map(repr, self.names[:14])) + ", ..." * (len(self.names) > 14)
+        return ", ".join(map(repr, self.names[:14])) + (", ..." if len(self.names) > 14 else "")
 
     def lines(self, rows: list[int]) -> list[int]:
         numbers = list(islice(chain(self.line_numbers(), repeat(0)), max(rows) + 1))
@@ -169,7 +194,7 @@ class Table:
         return values.to_numpy(zero_copy_only=False, writable=True), ~np.asarray(good.fill_null(True))
 
     def mostly_numbers(self, column: int, values: np.ndarray, text: np.ndarray) -> bool:
-        """Counting prices and percentages, so that such a column is refused and not taken for text."""
+        """Counting prices, percentages and accountants' negatives, so that they are refused and not taken for text."""
         units = pc.sum(pc.match_substring_regex(self.columns[column], WITH_UNIT)).as_py() if text.any() else 0
         return bool((~np.isnan(values)).sum() + units > text.sum() - units)
 
