@@ -106,7 +106,9 @@ def loading(args, scratch):
             rows.append(
                 {
                     "ready to train": f"{name}, {state}",
-                    **timed(f"from hoplight.datasets.{module} import *", f"{make}.train_dataloader()", scratch),
+                    **timed(
+                        f"from hoplight.datasets.{module} import *", f"next(iter({make}.train_dataloader()))", scratch
+                    ),
                 }
             )
     setup = "import pandas; from rdkit import Chem; from torch_geometric.utils import from_smiles"
