@@ -36,7 +36,7 @@ def separate_sides(
     if not option:
         return nodes, edges
     other = ends[0] if own and kinds[1] == own else ends[1]
-    cells = pc.replace_substring_regex(edges.columns[other], r"^(\d+)\.0+$", r"\1")
+    cells = links.whole_ids(edges.columns[other])
     columns = list(edges.columns)
     columns[other] = pc.replace_substring_regex(cells, "^(.)", edges.names[other].replace("\\", "") + r" \1")
     return with_nodes(nodes, id_column, columns[other]), replace(edges, columns=columns)

@@ -5,7 +5,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
@@ -56,6 +55,8 @@ def excel_as_text(path: Path, content: bytes, role: str) -> str:
 
 def read_graph_file(path: Path, content: bytes, role: str) -> Table:
     """Its nodes or its edges, with their attributes."""
+    import networkx as nx
+
     suffix, file = suffix_of(path), io.BytesIO(content)
     graph = nx.read_gml(file, label=None) if suffix == ".gml" else getattr(nx, f"read_{suffix[1:]}")(file)
     names = {node: values.get("label") for node, values in graph.nodes(data=True)}

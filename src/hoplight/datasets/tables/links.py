@@ -42,8 +42,9 @@ DESTINATIONS = [
     "v",
     "tail",
     "end",
+    "destination",
+    "dest",
 ]
-DESTINATIONS += ["destination", "dest"]
 GRAPHS = ("graph_id", "graph", "gid")
 WEIGHTS = ("weight", "edge_weight")
 SAMPLE = 2000  # rows
@@ -53,11 +54,12 @@ def match(cells: Any, ids: pa.Array) -> Tensor:
     """Where each cell is among the ids, or -1. pandas writes 1 as 1.0 if its column has a gap, so those match too."""
     found = positions(cells, ids)
     if len(unknown := (found < 0).nonzero()[:, 0]):
-        found[unknown] = positions(_whole(cells.take(unknown.numpy())), _whole(ids))
+        found[unknown] = positions(whole_ids(cells.take(unknown.numpy())), whole_ids(ids))
     return found
 
 
-def _whole(cells: Any) -> Any:
+def whole_ids(cells: Any) -> Any:
+    """With 1.0 written as 1."""
     return pc.replace_substring_regex(cells, r"(^|\x00)(-?\d+)\.0+$", r"\1\2")
 
 
@@ -99,11 +101,11 @@ def endpoints(edges: Table, ids: pa.Array, options: dict[str, Any], graph: int |
 def id_column(nodes: Table, given: Column | None, mentioned: pa.Array) -> int:
     """The column that holds most of the ids `mentioned` by edges. A usual name wins if it holds many."""
     named = nodes.find(given, IDS, "id")
-    mentioned = _whole(mentioned).unique()
+    mentioned = whole_ids(mentioned).unique()
 
     def share(column: int) -> float:
         cells = nodes.columns[column]
-        cells = _whole(cells) if len(cells) and cells[0].as_py().endswith(".0") else cells
+        cells = whole_ids(cells) if len(cells) and cells[0].as_py().endswith(".0") else cells
         return len(cells.filter(pc.is_in(cells, mentioned)).unique()) / max(1, len(mentioned))
 
     if named is not None and (given is not None or share(named) >= 0.3):
