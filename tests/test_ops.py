@@ -51,7 +51,8 @@ def check_product(sizes, columns, width, device):
     values = torch.randn(sum(sizes), dtype=torch.float64, device=device)
     dense = x.new_zeros(len(sizes), columns).index_put_((sparsity.row(), sparsity.col), values, accumulate=True)
     assert_same(Csr(sparsity, values) @ x, dense @ x, [x])
-    torch.testing.assert_close(csr_product(sparsity, values, x.detach()), dense @ x.detach())
+    if sum(sizes) <= dense.numel():
+        torch.testing.assert_close(csr_product(sparsity, values, x.detach()), dense @ x.detach())
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=8)

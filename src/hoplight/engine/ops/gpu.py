@@ -4,8 +4,6 @@ Rows are cut into pieces, so a hub does not hold up the rest, and a second launc
 no atomics, so a seed repeats exactly. Checked in Triton's interpreter; never run on a GPU.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -18,10 +16,11 @@ PIECES, COLUMNS = 16, 64  # to one program
 
 
 @triton.jit
-def _pieces(
-    starts: Any, lengths: Any, rows: Any, slots: Any, col: Any, weights: Any, x: Any, out: Any, other: Any, dots: Any,
-    count: Any, heads: Any, width: Any, PIECES: tl.constexpr, COLUMNS: tl.constexpr, DOTS: tl.constexpr,
-) -> None:  # fmt: skip
+def _pieces(  # type: ignore[no-untyped-def]  # Triton would try to compile a return annotation.
+    starts: tl.tensor, lengths: tl.tensor, rows: tl.tensor, slots: tl.tensor, col: tl.tensor, weights: tl.tensor,
+    x: tl.tensor, out: tl.tensor, other: tl.tensor, dots: tl.tensor, count: tl.tensor, heads: tl.tensor,
+    width: tl.tensor, PIECES: tl.constexpr, COLUMNS: tl.constexpr, DOTS: tl.constexpr,
+):  # fmt: skip
     """out[slot] = Σ_e weights[e] x[col[e]] over a piece, for one head and a block of columns.
 
     With DOTS, also each entry's x[col[e]] · other[row] over those columns.

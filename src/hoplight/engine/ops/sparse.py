@@ -94,7 +94,8 @@ class _Product(torch.autograd.Function):
 def spmm(sparsity: Sparsity, values: Tensor, x: Tensor) -> Tensor:
     """out[i] = sum over row i's entries e of values[e] * x[col[e]], summed in float32 at least."""
     x = at_least_float32(x).contiguous()
-    if x.is_mps:  # Apple's GPUs have no sparse rows.
+    # Apple's GPUs have no sparse rows, and cuSPARSE refuses more entries than cells, which repeated edges can give.
+    if x.is_mps or x.is_cuda and len(sparsity.col) > sparsity.num_rows * sparsity.num_cols:
         messages = x.index_select(0, sparsity.col) * values.to(x)[:, None]
         return x.new_zeros(sparsity.num_rows, x.size(1)).index_add_(0, sparsity.row(), messages)
     return bag_product(sparsity.ptr, sparsity.col, values, x) if x.is_cpu else csr_product(sparsity, values.to(x), x)
