@@ -6,6 +6,7 @@ import http.server
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -93,3 +94,15 @@ def test_offline_names_the_address_and_the_option(monkeypatch):
         monkeypatch.setattr(PlanetoidDataModule, "url", url + "/{}")
         with pytest.raises(UserError, match=f"{url}/ind.cora.*--data.path"):
             PlanetoidDataModule().files()
+
+
+@pytest.mark.parametrize("option", ["name", "size", "setup", "mode_of_reading"])
+def test_an_option_is_in_the_key_even_if_lightning_has_an_attribute_of_its_name(option):
+    class Source(NpzDataModule):
+        def read(self, file):
+            return replace(super().read(file), notes=[vars(self)[option]])
+
+    for value in "one", "two":
+        data = Source(path=str(samples.npz()) if value == "one" else "graph.npz")
+        vars(data)[option] = value
+        assert data.dataset.notes == [value]

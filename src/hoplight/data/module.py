@@ -241,6 +241,7 @@ class GraphDataModule(LightningDataModule):
     @cached_property
     def _cache_key(self) -> str:
         """Of the files and of the options that a source adds to ours."""
-        ours = {*vars(GraphDataModule()), *dir(GraphDataModule)}
+        computed = {name for name, member in vars(GraphDataModule).items() if isinstance(member, cached_property)}
+        ours = {*vars(GraphDataModule()), *computed, "trained"}
         options = {name: value for name, value in vars(self).items() if name not in ours and not name.startswith("_")}
         return cache_key(self.read, self.files(), [type(self).__name__, options, self.trained])
