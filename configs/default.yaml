@@ -1,6 +1,6 @@
 # What every run starts from. The other files hold only their differences.
+# Without --model, the data chooses: see `default_model` in src/hoplight/data/module.py.
 data: mutag
-model: gcn
 task: hoplight.tasks.Task
 model.hidden_channels: 64
 model.dropout: 0.2

@@ -17,7 +17,9 @@ from hoplight.config import read_yaml
 from hoplight.training.build import build_data, build_task
 
 PRESETS = {name: read_yaml(find("model", name)) for name in catalogue("model")}
-LAYERS = {name: options["model.layer"] for name, options in PRESETS.items() if "model.layer" in options}
+LAYERS = {
+    name: options["model.layer"] for name, options in PRESETS.items() if "model.layer" in options and "-" not in name
+}
 
 
 def config(*args):
@@ -32,7 +34,9 @@ def build(*args):
 
 def train(*args, callbacks=(), **options):
     """A short run through the real entry point."""
-    return commands.train(["--trainer.max_epochs=2", *map(str, args), *to_args(options)], callbacks)
+    return commands.train(
+        ["--trainer.max_epochs=2", "--baselines=false", *map(str, args), *to_args(options)], callbacks
+    )
 
 
 def last(folder):

@@ -50,7 +50,7 @@ def test_new_data_must_have_the_models_inputs_and_no_others_count():
     train("--data=table", *QUIET, data=files | {"edges": weighted}, out="weighted")
     with pytest.raises(UserError, match="needs edge weights"):
         hoplight.predict("weighted", data=files)
-    train("--data=table", *QUIET, data=files, out="plain")
+    train("--data=table", *QUIET, model="gcn", data=files, out="plain")
     assert hoplight.predict("plain", data={"edges": weighted}).equals(hoplight.predict("plain"))
 
     hoplight.train(QUIET, data=custom.clouds(), model=custom.ByName, trainer={"max_epochs": 1}, out="clouds")
@@ -63,7 +63,7 @@ def test_new_data_must_have_the_models_inputs_and_no_others_count():
 def test_load_and_predict_agree_on_a_users_own_graph(directed):
     graph = samples.communities()
     graph.update({"y": graph.x[:, 0] * 40 + 900, "edge_weight": torch.rand(graph.num_edges)})
-    hoplight.train(QUIET, data=graph, trainer={"max_epochs": 3}, out="run", **{"data.directed": directed})
+    hoplight.train(QUIET, data=graph, model="gcn", trainer={"max_epochs": 3}, out="run", **{"data.directed": directed})
     expected, model = hoplight.predict("run")["prediction"].tolist(), hoplight.load("run")
     assert hoplight.predict("run", data=graph)["prediction"].tolist() == pytest.approx(expected)
     for out in model(graph), model(graph.x, graph.edge_index, edge_weight=graph.edge_weight):
@@ -77,7 +77,7 @@ def test_load_takes_a_tables_raw_numbers(kind):
     table = pd.DataFrame(x.numpy()).add_prefix("f").assign(id=range(60), label=graph.y.numpy())
     table.to_csv("nodes.csv", index=False)
     pd.DataFrame(graph.edge_index.T.numpy(), columns=["source", "target"]).to_csv("edges.csv", index=False)
-    train("--data=table", "--data.nodes=nodes.csv", "--data.edges=edges.csv", *QUIET, out="run")
+    train("--data=table", "--data.nodes=nodes.csv", "--data.edges=edges.csv", "--model=gcn", *QUIET, out="run")
     out = hoplight.load("run")(x, graph.edge_index).softmax(1).detach()
     np.testing.assert_allclose(out, hoplight.predict("run").iloc[:, 2:], atol=1e-5)
 
@@ -134,7 +134,7 @@ def test_runs_on_pyg_objects_outlive_the_cache():
     samples.commands.evaluate([*flags, "--folds=1", "--out=table"])
     best = samples.commands.tune([*flags, "--trials=1", "--out=study"])
     shutil.rmtree("cache")
-    assert hoplight.predict("run").equals(expected) and len(hoplight.predict("table/pyg/gcn/fold0-seed0")) == 60
+    assert hoplight.predict("run").equals(expected) and len(hoplight.predict("table/pyg/node-net/fold0-seed0")) == 60
     assert train(config=best) and train(config="run/config.yaml", out="run")["epochs"] == 2
 
 

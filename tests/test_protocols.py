@@ -146,7 +146,7 @@ def test_propagation_is_pygs_and_reads_training_labels_only(method):
     frames = []
     for flip in True, False:
         given_split(flip)
-        result = samples.train(*NODES, *to_args({"model.propagation": method, "out": f"run{flip}"}))
+        result = samples.train(*NODES, *to_args({"model": "gcn", "model.propagation": method, "out": f"run{flip}"}))
         frames.append(hoplight.predict(f"run{flip}"))
     pd.testing.assert_frame_equal(*frames)
     data = NpzDataModule("graph.npz")

@@ -62,7 +62,7 @@ def test_a_crashed_run_ends_as_an_unbroken_one(flags, monkeypatch):
     train(*flags, out="broken")
     assert_same_run("whole", "broken")
     rates = {row["train/lr"] for row in last("whole")["history"]}
-    assert (len(rates) > 2) == any("scheduler" in flag for flag in flags)
+    assert (len(rates) > 2) == any("scheduler" in flag or "npz" in flag for flag in flags)
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143)])

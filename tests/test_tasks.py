@@ -117,7 +117,7 @@ def test_own_optimisers():
     assert train(*QUIET, "--task=custom.Manual")["metrics"] == pytest.approx(train(*QUIET)["metrics"])
 
 
-@pytest.mark.parametrize("data", [[], NODES])
+@pytest.mark.parametrize("data", [[], [*NODES, "--model=gcn"]])
 @pytest.mark.parametrize("how", ["in place", "through .data", "assigned", "edges"])
 def test_a_callbacks_edit_counts_for_its_step_alone(data, how):
     class Blank(pl.Callback):

@@ -75,7 +75,7 @@ def test_a_run_is_its_twin(norm, activation, residual, pooling, large, monkeypat
     options = {"norm": norm, "activation": activation, "residual": residual, "class_weights": weights}
     options |= {"hidden_channels": [8, 6, 6], "head": [5], "input_linear": True, "dropout": 0.3, "input_dropout": 0.2}
     options |= {"lr": 0.02, "weight_decay": 0.05, "pooling": {"add": "sum", None: "mean"}.get(pooling, pooling)}
-    flags = ["--data.batch_size=64"] if pooling else ["--data=npz", "--data.path=graph.npz"]
+    flags = ["--data.batch_size=64"] if pooling else ["--data=npz", "--data.path=graph.npz", "--model=gcn"]
     flags += ["--lr_scheduler=ExponentialLR", "--lr_scheduler.gamma=0.7", "--trainer.precision=64"]
     train(
         *flags,

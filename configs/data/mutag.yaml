@@ -6,3 +6,6 @@ model:
   head: [32]
   dropout: 0.1
   lr: 0.005
+  keep_epoch: last  # 19 graphs are too few to choose one. See docs/results.md.
+trainer:
+  max_epochs: 600

@@ -24,6 +24,7 @@ class RunConfig:
     _options: Mapping[str, Any]
     data_name: str  # such as "mutag"
     model_name: str  # such as "gcn"
+    names_a_model: bool = True  # If not, it is the default for the data.
 
     def __getitem__(self, key: str) -> Any:
         return copy.deepcopy(self._options[key])

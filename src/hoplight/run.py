@@ -83,7 +83,7 @@ def _fit_and_score(
     trainer, scores, kept = build_trainer(
         config, task, hardware, folder, epochs_done, callbacks, CheckpointIO(identity, data)
     )
-    summary.describe(data, task)
+    summary.describe(config, data, task)
     if epochs_done:
         log.info(f"Resuming after {epochs_done} epochs.")
     try:

@@ -1,6 +1,7 @@
 """Each command, from its words to a call of the workflow with `RunConfig`s. Workflows are imported as needed."""
 
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from hoplight import run
@@ -33,9 +34,9 @@ def evaluate(args: list[str]) -> Any:
         fast_import("hoplight.workflows.workers").stand_alone(own.gpus)
         rows = []
         for choice in product(*axes):
-            config = parse([*choice, *flags], strict=True)
+            config = parse([*choice, *flags], strict=True, out=own.out)
             model = "+".join(short_name(name) for key, name in choice if key != "data") or config.model_name
-            space = _space(own.search, config, [*choice, *flags]) if own.trials else None
+            space = _space(own.search, config, [*choice, *flags], own.out) if own.trials else None
             rows.append(workflow.Row(model, config, space))
         return workflow.evaluate(rows, own.folds, own.seeds, own.trials, own.out, own.workers, own.gpus)
 
@@ -45,8 +46,9 @@ def tune(args: list[str]) -> Any:
     own, flags = take(usage.Tune, parse_flags(args))
     with speaking():
         fast_import("hoplight.workflows.workers").stand_alone(own.gpus)
-        config = parse(flags)
-        return workflow.tune(config, _space(own.search, config, flags), own.trials, own.out, own.workers, own.gpus)
+        config = parse(flags, out=own.out)
+        space = _space(own.search, config, flags, own.out)
+        return workflow.tune(config, space, own.trials, own.out, own.workers, own.gpus)
 
 
 def predict(args: list[str], write: bool = True) -> Any:
@@ -64,5 +66,5 @@ def explain(args: list[str]) -> Any:
         )
 
 
-def _space(name: str | None, config: RunConfig, flags: Flags) -> Any:
-    return fast_import("hoplight.cli.search").read_space(name, config, flags)
+def _space(name: str | None, config: RunConfig, flags: Flags, out: Path | None) -> Any:
+    return fast_import("hoplight.cli.search").read_space(name, config, flags, out)

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+from pathlib import Path
 from typing import Any, Literal
 
 import yaml
@@ -27,14 +28,56 @@ from hoplight.models.pooling import Pooling
 from hoplight.models.whole import FROM_THE_DATA, constructor_arguments
 from hoplight.names import resolve, resolve_class
 from hoplight.tasks import Task
-from hoplight.training.build import TASK_OPTIONS
+from hoplight.training import format1
+from hoplight.training.build import TASK_OPTIONS, build_data
 
 SWITCHES = ("print_config", "help_all")
 
 
-def parse(flags: Flags, stored: dict[str, Any] | None = None, strict: bool = False) -> RunConfig:
-    """With `strict`, a file that overrides --data or --model is an error and not a note."""
-    options = presets.merge(flags, lambda name: is_layer(resolve_class(name, nn.Module, "model")), stored)
+def parse(flags: Flags, strict: bool = False, out: Path | None = None) -> RunConfig:
+    """With `strict`, a file that overrides --data or --model is an error and not a note.
+
+    `out` is the folder of a table or a study.
+    """
+    options = presets.merge(flags, _is_layer)
+    out = out or options.value("out")
+    if out and format1.wrote(Path(out).expanduser()):  # A folder keeps the defaults that it was begun with.
+        _restore_presets(options, format1.PRESETS)
+    elif not options.names_a_model and "help_all" not in options.origin:
+        options = presets.merge(flags, _is_layer, model=_default_model(flags))
+    config = _checked(options, strict)
+    if "print_config" in options.origin:
+        print(config.to_yaml(), end="")
+        raise SystemExit(0)
+    return config
+
+
+def parse_reader(flags: Flags, stored: dict[str, Any] | None = None) -> RunConfig:
+    """For a command that only reads data, and so needs no default model."""
+    return _checked(presets.merge(flags, _is_layer, stored), strict=False)
+
+
+def _is_layer(name: str) -> bool:
+    return is_layer(resolve_class(name, nn.Module, "model"))
+
+
+def _default_model(flags: Flags) -> str:
+    options = presets.merge(flags, _is_layer)
+    if reference := _data_class(options).reference_model:
+        return reference
+    for key in [key for key in options.origin if key.startswith("model.")]:  # They are for the model to be chosen.
+        options.pop(key)
+    options.outranked.clear()
+    return build_data(_checked(options, strict=False)).default_model()
+
+
+def _restore_presets(options: Options, earlier: dict[str, dict[str, Any]]) -> None:
+    for key, value in earlier.get(options.names["data"].lower(), {}).items():
+        if options.precedence(key) <= presets.DATA_PRESET:
+            options.from_files[key] = value
+
+
+def _checked(options: Options, strict: bool) -> RunConfig:
     for note in options.outranked:
         if strict:
             raise UserError(f"{note} Take one of them out.")
@@ -61,15 +104,11 @@ def parse(flags: Flags, stored: dict[str, Any] | None = None, strict: bool = Fal
     }
     values |= {f"{section}.{name}": value for section in SECTIONS for name, value in parsed[section].items()}
     _reconcile(values, options)
-    names = (presets.short_name(options.names[group]) for group in ("data", "model"))
-    config = RunConfig(values | unchecked, *names)
-    if "print_config" in options.origin:
-        print(config.to_yaml(), end="")
-        raise SystemExit(0)
-    return config
+    data_name, model_name = (presets.short_name(options.names[group]) for group in ("data", "model"))
+    return RunConfig(values | unchecked, data_name, model_name, options.names_a_model)
 
 
-def _data_class(options: Options) -> type:
+def _data_class(options: Options) -> Any:
     """Anything but a data module is taken for a source of PyG objects."""
     name = str(options.value("data.class_path"))
     found = resolve(name, "data")
@@ -103,6 +142,7 @@ def _parser(data: type, model: type, task: type) -> LightningArgumentParser:
     parser.add_argument("--timeout", type=int, default=600, help="Seconds to wait for another rank.")
     parser.add_argument("--triton", type=bool, default=False, help="Use the Triton kernels on a GPU.")
     parser.add_argument("--check_model", type=bool, default=True, help="Try the model before training.")
+    parser.add_argument("--baselines", type=bool, default=True, help="Show the best cheap baseline after the test.")
     parser.add_argument("--allow_edits", type=bool, default=False, help="Go on in --out although its code was edited.")
     parser.add_argument("--lr_interval", type=Literal["epoch", "step"], default="epoch", help="Of the scheduler.")
     parser.add_optimizer_args((Optimizer,))
@@ -157,6 +197,13 @@ def _reconcile(values: dict[str, Any], options: Options) -> None:
             values[key] = None
     if not values["optimizer"] and values["model.lr"] is None:
         raise UserError("--model.lr is null and there is no --optimizer. Give one of them.")
+    for other in "optimizer", "lr_scheduler":
+        if values[other] and precedence("model.schedule") < precedence(other):
+            values["model.schedule"] = None
+    if values["lr_scheduler"] and values["model.schedule"]:
+        raise UserError("--model.schedule and --lr_scheduler would both set the learning rate. Give one of them.")
+    if precedence("model.keep_epoch") <= presets.MODEL_PRESET < precedence("model.metric") and values["model.metric"]:
+        values["model.keep_epoch"] = "best"  # Whoever names what picks the epoch wants one picked.
     if values["lr_interval"] == "step" and not values["lr_scheduler"]:
         raise UserError("--lr_interval is step, but there is no --lr_scheduler. Give one.")
     lists_widths = "model.layer" in values and isinstance(values.get("model.hidden_channels"), list)

@@ -18,7 +18,7 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 GROUPS = ("data", "model", "task")
 STACK = "hoplight.models.Stack"
 COMMAND_LINE = "the command line"
-DATA_PRESET = 1  # the precedence of what --data brings
+DATA_PRESET, MODEL_PRESET = 1, 2  # the precedence of what --data and --model bring
 
 
 class Origin(NamedTuple):
@@ -32,6 +32,7 @@ class Options:
     flags: Flags = field(default_factory=list)  # still as typed
     origin: dict[str, Origin] = field(default_factory=dict)  # what last set each key
     names: dict[str, str] = field(default_factory=dict)  # of the chosen data, model and task
+    names_a_model: bool = False
     outranked: list[str] = field(default_factory=list)  # where a file overrides --data or --model
 
     def precedence(self, key: str) -> int:
@@ -70,18 +71,26 @@ def find(group: str, name: str) -> Path:
     return CONFIGS / group / f"{known[name.lower()]}.yaml"
 
 
-def merge(flags: Flags, is_layer: Callable[[str], bool], stored: dict[str, Any] | None = None) -> Options:
-    """`stored` are options of an earlier run, which count as the first --config file."""
+def merge(
+    flags: Flags, is_layer: Callable[[str], bool], stored: dict[str, Any] | None = None, model: str | None = None
+) -> Options:
+    """`stored` are options of an earlier run, which count as the first --config file. `model` is the default one."""
     paths = [find("experiment", value) for key, value in flags if key == "experiment"]
     paths += [Path(value).expanduser() for key, value in flags if key == "config"]
     files = [("the run", stored or {}), *((str(path), read_config(path)) for path in paths)]
     options = Options(flags=[flag for flag in flags if flag[0] not in ("experiment", "config", *GROUPS)])
 
-    sources = [("the defaults", read_yaml(CONFIGS / "default.yaml"))]
+    sources = [("the defaults", read_yaml(CONFIGS / "default.yaml") | {"model": model or "gcn"})]
+    naming_keys = {"model", *_class_keys("model")}
+    options.names_a_model = any(naming_keys & given.keys() for _, given in [*files, (COMMAND_LINE, dict(flags))])
     for group in GROUPS:
         candidates = [given for _, given in [*sources, *files]]
         options.names[group], source, preset = _chosen(group, [*candidates, dict(flags)], is_layer)
         sources.append((source, preset))
+        if group == "data" and naming_keys & preset.keys():
+            options.names_a_model = True
+        if group == "model" and not options.names_a_model:  # The user's own data file outranks a default of ours.
+            sources[-1] = source, {key: value for key, value in preset.items() if key not in _own_keys(options)}
         for file, given in files if group in dict(flags) else ():
             for key in _class_keys(group):
                 if key in given and given[key] != {"model.class_path": STACK, **preset}.get(key):
@@ -98,6 +107,12 @@ def merge(flags: Flags, is_layer: Callable[[str], bool], stored: dict[str, Any] 
             options.from_files.update(given)
         options.origin.update(dict.fromkeys(given, Origin(precedence, source)))
     return options
+
+
+def _own_keys(options: Options) -> set[str]:
+    """What a YAML file that was given as --data sets itself."""
+    name = options.names["data"]
+    return set(read_yaml(find("data", name))) if _is_yaml(name) else set()
 
 
 def _class_keys(group: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Reads a search space. A space may hold any option, so each trial's values go through the parser."""
 
+from pathlib import Path
 from typing import Any
 
 from hoplight.cli.flags import Flags, to_flags
@@ -15,7 +16,7 @@ OFF_LIMITS = ("data.fold", "data.split", "seed_everything", "model.metric")  # S
 OF_ANY_MODEL = {"model.lr", "model.weight_decay", "model.hidden_channels", "model.num_layers", "model.dropout"}
 
 
-def read_space(name: str | None, config: RunConfig, flags: Flags) -> Space:
+def read_space(name: str | None, config: RunConfig, flags: Flags, out: Path | None) -> Space:
     """A space from configs/search/ or a file, less the options that the command line fixes."""
     require("optuna", "tune")
     path = find("search", name or build_data(config).dataset.level)
@@ -41,7 +42,7 @@ def read_space(name: str | None, config: RunConfig, flags: Flags) -> Space:
 
     def configure(values: dict[str, Any]) -> RunConfig:
         with silence():
-            return parse([*flags, *to_flags(values)])
+            return parse([*flags, *to_flags(values)], out=out)
 
     try:
         configure({key: values[0] if isinstance(values, list) else values["low"] for key, values in ranges.items()})

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hoplight.cli.flags import Own, parse_flags, take
-from hoplight.cli.parser import parse
+from hoplight.cli.parser import parse_reader
 from hoplight.config import PATHS, read_config
 from hoplight.datasets.tables.formats import GRAPHS, suffix_of
 from hoplight.messages import UserError, nearest
@@ -35,26 +35,28 @@ def read_request(schema: type[Own], args: list[str]) -> tuple[Own, Request]:
     naming = {"data", "data.name", *PATHS, *(["data.source", "data.source_args"] if from_pyg else [])}
     named_files = bool(given.keys() & naming)
 
-    reader = parse([("data", given["data"])]).section("data") if "data" in given else {}
+    reader = parse_reader([("data", given["data"])]).section("data") if "data" in given else {}
     if reader.get("class_path", stored.get("data.class_path")) != stored.get("data.class_path"):
         carried = {key: stored[key] for key in OF_ANY_READER if key in stored and key.removeprefix("data.") in reader}
         if "directed" in reader and "directed" in checkpoint["hyper_parameters"]["spec"]:
             carried["data.directed"] = checkpoint["hyper_parameters"]["spec"]["directed"]
-        return own, Request(run, checkpoint, folder, None, parse([*given.items()], carried), True, allow_edits)
+        return own, Request(run, checkpoint, folder, None, parse_reader([*given.items()], carried), True, allow_edits)
 
     if "data" in given:  # Its preset names the data, and the run says how to read it.
         stored = {key: value for key, value in stored.items() if key not in naming}
     if from_pyg:  # It may have a source and that source's arrays.
         has_arrays = "data.path" in given or stored.get("data.path") and "data.source" not in given
         stored.pop("data.source" if has_arrays else "data.path", None)
-    as_own = parse([*given.items()], stored)
+    as_own = parse_reader([*given.items()], stored)
     if suffix_of(Path(given.get("data.edges", ""))) in GRAPHS:  # That file has its own nodes.
         stored.pop("data.nodes", None)
     if named_files:
         stored = {
             key: value for key, value in stored.items() if key.removeprefix("data.") not in {*OF_THE_FILE, "graphs"}
         }
-    return own, Request(run, checkpoint, folder, as_own, parse([*given.items()], stored), named_files, allow_edits)
+    return own, Request(
+        run, checkpoint, folder, as_own, parse_reader([*given.items()], stored), named_files, allow_edits
+    )
 
 
 def _take_flags(schema: type[Own], args: list[str]) -> tuple[Own, dict[str, str]]:

@@ -40,6 +40,7 @@ class Dataset:
     graphs: Columns | None = None  # a row for each graph, for the model's head
     metric: str | None = None  # the score usually reported on this data
     ids: Tensor | None = None  # the user's ids as JSON bytes: a million strings unpickle slowly
+    smiles: Tensor | None = None  # Likewise each graph's SMILES, if the graphs are molecules.
     order: Tensor | None = None  # the items in the order of the user's file
     unreadable: dict[int, str] = field(default_factory=dict)  # items kept only to hold their place, and why
     notes: list[str] = field(default_factory=list)
@@ -61,6 +62,14 @@ class Dataset:
 
     def item_ids(self) -> list[str]:
         return [str(i) for i in range(len(self.y))] if self.ids is None else json.loads(self.ids.numpy().tobytes())
+
+    def molecules(self) -> list[str]:
+        """Each graph's SMILES, or "" if it is unreadable."""
+        return [] if self.smiles is None else json.loads(self.smiles.numpy().tobytes())
+
+
+def as_bytes(texts: list[str]) -> Tensor:
+    return torch.frombuffer(bytearray(json.dumps(texts).encode()), dtype=torch.uint8)
 
 
 def assemble(
@@ -106,7 +115,7 @@ def assemble(
         if (empty := int((graph_sizes == 0).sum()) - len(rest.get("unreadable", ()))) > 0:
             notes.append(f"{empty:,} graphs have no nodes. They are kept, and pool to zeros.")
     if ids is not None:
-        rest["ids"] = torch.frombuffer(bytearray(json.dumps(ids).encode()), dtype=torch.uint8)
+        rest["ids"] = as_bytes(ids)
     sparsity = graph.sparsity
     return Dataset(
         sparsity.ptr, sparsity.col, graph.entries, directed, nodes, y, kind, classes, edges, notes=notes, **rest

@@ -1,6 +1,7 @@
 """Full-batch training: the whole graph, or this rank's part of it, is one step."""
 
 import inspect
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from hoplight.data.cache import cached, digest
 from hoplight.data.encoded import Encoded
+from hoplight.data.loaders import Loader, Shuffle
 from hoplight.engine import ranks
 from hoplight.engine.batch import GraphData, Makers
 from hoplight.engine.graph import Graph
@@ -56,3 +58,17 @@ class FullGraph:
 
     def _mask(self, members: Tensor) -> Tensor:
         return torch.isin(self.nodes, members).to(self.data.device)
+
+
+class PartsLoader(Loader):
+    """Steps on the whole graph, each of which predicts only some of the items."""
+
+    def __init__(
+        self, whole: FullGraph, items: Tensor, batch_size: int, shuffle: Shuffle | None, split: dict[str, Tensor]
+    ) -> None:
+        super().__init__(whole.data, items, batch_size, shuffle)
+        self.whole, self.split = whole, split
+
+    def __iter__(self) -> Iterator[GraphData]:
+        for items in self.batches_of_items():
+            yield self.whole.batch(torch.from_numpy(items), self.split)

@@ -24,11 +24,14 @@ class Loader:
 
     def steps(self) -> list[Step]:
         """This rank's items in each step."""
+        return [self.share_of(items) for items in self.batches_of_items()]
+
+    def batches_of_items(self) -> list[np.ndarray]:
         order = self.items.numpy()
         if self.shuffle:
             order = self.shuffle().permutation(order)
         starts = range(0, len(order), self.batch_size)
-        return [self.share_of(order[start : start + self.batch_size]) for start in starts]
+        return [order[start : start + self.batch_size] for start in starts]
 
     def share_of(self, items: np.ndarray) -> Step:
         rank, world = ranks.position()
@@ -53,7 +56,7 @@ class Repeated:
 
 
 class Redrawn:
-    """Batches of data that a random transform makes anew in every epoch."""
+    """Batches that are made anew in every epoch, by a random transform for one."""
 
     def __init__(self, draw: Callable[[], Iterable[GraphData]], length: int) -> None:
         self.draw, self.length = draw, length

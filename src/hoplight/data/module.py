@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -15,9 +15,11 @@ from torch import Tensor
 
 from hoplight.data.cache import digest
 from hoplight.data.dataset import Dataset
+from hoplight.data.descriptors import fit_descriptors
 from hoplight.data.encoded import Encoded
-from hoplight.data.full import FullGraph
+from hoplight.data.full import FullGraph, PartsLoader
 from hoplight.data.graph_loader import GraphLoader
+from hoplight.data.known_labels import AlsoWithoutLabels, KnownLabels
 from hoplight.data.loaders import Redrawn, Repeated, Shuffle
 from hoplight.data.parsed import cache_key, parsed
 from hoplight.data.sampling import NeighbourLoader, layerwise_batch
@@ -26,7 +28,7 @@ from hoplight.data.splits import Split, split
 from hoplight.data.transforms import build_transform, pre_transformed, seeded, transformed
 from hoplight.engine import ranks
 from hoplight.engine.batch import GraphData
-from hoplight.messages import UserError, silence
+from hoplight.messages import UserError, is_installed, silence
 from hoplight.names import name_of
 
 Batches = Iterable[GraphData]
@@ -44,9 +46,11 @@ class GraphDataModule(LightningDataModule):
         pre_transform: Applied to each graph once, and cached. An import path, class_path and init_args, or a list.
         train_transform: Applied to a graph each time that it is trained on. It is named in the same way.
         node_inputs: Node attributes, such as pos, to add to the features x.
+        descriptors: For molecules, give the model RDKit's descriptors and a Morgan fingerprint, as graph_features.
     """
 
     trained: Spec | None = None  # A trained model's spec, when this is new data to predict on.
+    reference_model: ClassVar[str | None] = None  # What a benchmark trains if no --model is named.
 
     def __init__(
         self,
@@ -58,6 +62,7 @@ class GraphDataModule(LightningDataModule):
         pre_transform: Any = None,
         train_transform: Any = None,
         node_inputs: list[str] | str | None = None,
+        descriptors: bool = False,
     ) -> None:
         super().__init__()
         for name, value, least in ("batch_size", batch_size, 1), ("folds", folds, 2), ("split_seed", split_seed, 0):
@@ -69,6 +74,7 @@ class GraphDataModule(LightningDataModule):
         self.folds, self.fold, self.split_seed = folds, fold, split_seed
         self.pre_transform, self.train_transform = name_of(pre_transform), name_of(train_transform)
         self.node_inputs = node_inputs.split(",") if isinstance(node_inputs, str) else node_inputs or []
+        self.descriptors = descriptors
         self._seed = torch.initial_seed()  # So `seed_everything` governs the shuffling, as it does a DataLoader's.
         self._placed: dict[tuple[Any, ...], Any] = {}
 
@@ -89,6 +95,15 @@ class GraphDataModule(LightningDataModule):
         """Just these graphs, or the one graph, afresh."""
         raise NotImplementedError
 
+    def default_model(self) -> str:
+        """The preset in configs/model/ that trains if no --model is named."""
+        dataset = self.dataset
+        if dataset.level == "node":
+            return "node-net"
+        if dataset.smiles is not None and is_installed("rdkit"):
+            return "molecule-net"
+        return "graph-net"
+
     # From the source to what a model sees.
 
     @cached_property
@@ -102,6 +117,8 @@ class GraphDataModule(LightningDataModule):
     @cached_property
     def spec(self) -> Spec:
         spec = fit_spec(self.dataset, self.split["train"])
+        if self.descriptors:
+            spec["descriptors"] = fit_descriptors(self.dataset.molecules(), self.split["train"])
         return with_transforms(spec, self.pre_transform, self.node_inputs, self.encoded)
 
     def encoded(self, spec: Spec | None = None) -> Encoded:
@@ -137,11 +154,11 @@ class GraphDataModule(LightningDataModule):
     # Batches.
 
     def train_dataloader(self) -> Batches:
-        return self.loader(self.split["train"], train=True)
+        return self._also_without_labels(self.loader(self.split["train"], train=True))
 
     def val_dataloader(self) -> Batches:
         loader = self.loader(self.split["val"])
-        return Repeated(loader) if isinstance(loader, GraphLoader) else loader
+        return Repeated(loader) if isinstance(loader, GraphLoader) else self._also_without_labels(loader)
 
     def test_dataloader(self) -> Batches:
         return self.loader(self.split["test"])
@@ -174,26 +191,41 @@ class GraphDataModule(LightningDataModule):
     def loader(self, items: Tensor, train: bool = False, model: Any = None) -> Batches:
         """Batches of these items, on the device and in the precision of the model."""
         model = model or (self.trainer and self.trainer.lightning_module)
+        network = getattr(model, "network", None)
         # A model that can run on pieces of the graph does not rely on the nodes' numbers.
-        renumber = getattr(getattr(model, "network", None), "hops", None) is not None
+        renumber = getattr(network, "hops", None) is not None
         placement = (model.device, model.dtype, renumber) if model else (torch.device("cpu"), torch.float32, False)
         epoch = partial(getattr, self.trainer, "current_epoch") if self.trainer else count().__next__
         seed = ranks.from_first(lambda: self._seed)
         shuffled = train and not getattr(self.trainer, "overfit_batches", 0)
         shuffle = (lambda: np.random.default_rng([seed, epoch()])) if shuffled else None
 
+        labels = self.known_labels(network)
+
+        def batches(placed: Any, items: Tensor) -> Batches:
+            if labels is None:
+                return self._batches(placed, items, self.step_size(train), train, shuffle)
+            return self._with_labels(labels, placed, items, train, shuffle)
+
         def draw() -> Batches:
             with seeded(seed, epoch(), int(items[0])), silence(), torch.inference_mode(False):
                 data = self._draw(items, train)
                 own_items = items if data.graph_ptr is None else torch.arange(len(items))
-                return self._batches(self._place(data, placement[0], placement[1], False), own_items, train, shuffle)
+                return batches(self._place(data, placement[0], placement[1], False), own_items)
 
         if self.changes_on_access() or (train and self.train_transform):
-            return Redrawn(draw, -(-len(items) // self.step_size(train)))
+            steps = -(-len(items) // self.step_size(train))
+            return Redrawn(draw, labels.count_steps(items, self.step_size(train), train) if labels else steps)
         with torch.inference_mode(False):  # Training may reuse what is prepared for an evaluation.
             if placement not in self._placed:
                 self._placed[placement] = self._place(self.encoded(), *placement)
-            return self._batches(self._placed[placement], items, train, shuffle)
+            return batches(self._placed[placement], items)
+
+    def known_labels(self, network: Any) -> KnownLabels | None:
+        """The training labels, if the network asks for them. New data has none."""
+        if not getattr(network, "label_inputs", False) or self.trained:
+            return None
+        return KnownLabels(self.dataset.y, self.split["train"], self.spec)
 
     def _draw(self, items: Tensor, train: bool) -> Encoded:
         """The one graph, or just these graphs, after every transform."""
@@ -218,14 +250,34 @@ class GraphDataModule(LightningDataModule):
             return data.to(device, dtype, with_features=mode == "graphs")
         return FullGraph(data, device, dtype, self.dataset.hashes["data_hash"], renumber)
 
-    def _batches(self, placed: Any, items: Tensor, train: bool, shuffle: Shuffle | None) -> Batches:
+    def _batches(self, placed: Any, items: Tensor, size: int, train: bool, shuffle: Shuffle | None) -> Batches:
         if isinstance(placed, FullGraph):
-            return Repeated([placed.batch(items, {} if self.trained else self.split)])
+            split = {} if self.trained else self.split
+            if size < len(items):
+                return PartsLoader(placed, items, size, shuffle, split)
+            return Repeated([placed.batch(items, split)])
         if not self.fanout:
-            return GraphLoader(placed, items, self.step_size(train), shuffle)
+            return GraphLoader(placed, items, size, shuffle)
         if train:
-            return NeighbourLoader(placed, items, self.step_size(train), shuffle, self.fanout)
+            return NeighbourLoader(placed, items, size, shuffle, self.fanout)
         return Repeated([layerwise_batch(placed, items)])
+
+    def _with_labels(
+        self, labels: KnownLabels, placed: Any, items: Tensor, train: bool, shuffle: Shuffle | None
+    ) -> Batches:
+        if train:
+            size = labels.step_size(self.step_size(train))
+            steps = self._batches(placed, items, size, train, shuffle)
+            return Redrawn(partial(labels.training_steps, steps), labels.count_steps(items, size, train))
+        return Repeated(
+            labels.shown_in(batch, hidden)
+            for nodes, hidden in labels.passes(items)
+            for batch in self._batches(placed, nodes, len(nodes), train, None)
+        )
+
+    def _also_without_labels(self, batches: Batches) -> Batches:
+        network = self.trainer and getattr(self.trainer.lightning_module, "network", None)
+        return AlsoWithoutLabels(batches) if getattr(network, "label_inputs", False) else batches
 
     def _pre_transformed(self, spec: Spec) -> Encoded:
         # The features come through a mapping of the cache that is closed when they are no longer needed. That frees

@@ -1,9 +1,12 @@
 """Neighbour sampling for training, and exact layer-by-layer evaluation, for graphs that outgrow memory."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from hoplight.data.encoded import Encoded
 from hoplight.data.loaders import Loader, Shuffle
@@ -13,7 +16,7 @@ from hoplight.engine.graph import Graph
 from hoplight.engine.ops.sparse import Sparsity, offsets, select_rows
 from hoplight.engine.subgraph import Subgraph
 
-Hop = Callable[[int, Tensor, Graph], Tensor]
+Hop = Callable[[int, Any, Graph], Any]
 CHUNK = 2**18  # entries to one step of layer-by-layer evaluation
 
 
@@ -74,10 +77,10 @@ class Hops:
     def __init__(self, graphs: list[Subgraph]) -> None:
         self.graphs = graphs
 
-    def run(self, layer: Hop, x: Tensor, depth: int) -> Tensor:
+    def run(self, layer: Hop, x: Any, depth: int) -> Any:
         for index, graph in enumerate(self.graphs[:depth]):
             x = layer(index, x, graph)
-        return x[: self.graphs[-1].sparsity.num_rows]  # The seeds come first.
+        return tree_map(lambda rows: rows[: self.graphs[-1].sparsity.num_rows], x)  # The seeds come first.
 
 
 class NeighbourLoader(Loader):
@@ -109,7 +112,7 @@ class Layerwise:
     def __init__(self, data: Encoded, items: Tensor) -> None:
         self.data, self.items, self.hops = data, items, Sampler(data.graph)
 
-    def run(self, layer: Hop, x: Tensor, depth: int) -> Tensor:
+    def run(self, layer: Hop, x: Any, depth: int) -> Any:
         sparsity, needed = self.data.graph.sparsity, [self.items.unique()]
         for _ in range(depth - 1):  # each layer computes only the rows that the next one reads
             reached = torch.zeros(sparsity.num_rows, dtype=torch.bool, device=self.data.device)
@@ -117,15 +120,20 @@ class Layerwise:
                 reached[sparsity.col[select_rows(sparsity.ptr, chunk)[2]]] = True
             needed.append(reached.nonzero()[:, 0])
         for index, nodes in zip(range(depth), reversed(needed), strict=False):
-            out = None
-            for chunk in self.chunks(nodes):
-                graph, sources = self.hops.hop(chunk)
-                rows = layer(index, x.index_select(0, sources.cpu()).to(self.data.device, self.data.dtype), graph).cpu()
-                out = rows.new_empty(sparsity.num_rows, rows.size(1)) if out is None else out
-                out.index_copy_(0, chunk.cpu(), rows)
-            assert out is not None
-            x = out
-        return x[self.items.cpu()].to(self.data.device)
+            x = self.run_hop(partial(layer, index), x, nodes)
+        return tree_map(lambda rows: rows[self.items.cpu()].to(self.data.device), x)
+
+    def run_hop(self, layer: Callable[[Any, Graph], Any], x: Any, nodes: Tensor) -> Any:
+        """It has a row for every node, of which only those of `nodes` are filled in."""
+        device, dtype, out = self.data.device, self.data.dtype, None
+        for chunk in self.chunks(nodes):
+            graph, sources = self.hops.hop(chunk)
+            sources, chunk = sources.cpu(), chunk.cpu()
+            result = layer(tree_map(lambda rows, at=sources: rows.index_select(0, at).to(device, dtype), x), graph)
+            if out is None:
+                out = tree_map(lambda rows: rows.new_empty(len(self.data.y), rows.size(1), device="cpu"), result)
+            tree_map(lambda whole, rows, at=chunk: whole.index_copy_(0, at, rows.cpu()), out, result)
+        return out
 
     def chunks(self, nodes: Tensor) -> tuple[Tensor, ...]:
         if not len(nodes):

@@ -10,6 +10,7 @@ from torch import Tensor
 from hoplight.data.attributes import Attribute
 from hoplight.data.columns import Columns, Encoding, width
 from hoplight.data.dataset import Dataset, Kind
+from hoplight.data.descriptors import BITS, encode_molecules
 from hoplight.data.encoded import Encoded
 from hoplight.messages import UserError
 
@@ -27,6 +28,7 @@ class Spec(TypedDict):
     std: list[float]
     about: dict[str, Any]
     graphs: NotRequired[Encoding]  # of the columns that go to the head
+    descriptors: NotRequired[Encoding]  # of a molecule's descriptors, which follow those with its fingerprint
     directed: NotRequired[bool]
     weighted: NotRequired[bool]
     pre_transform: NotRequired[Any]
@@ -82,6 +84,11 @@ def input_widths(spec: Spec) -> list[int]:
     return spec.get("widths") or [width(spec["nodes"]), width(spec["edges"])]
 
 
+def graph_width(spec: Spec) -> int:
+    """The number of columns in graph_features."""
+    return width(spec.get("graphs")) + (width(spec["descriptors"]) + BITS if "descriptors" in spec else 0)
+
+
 def encode(data: Dataset, spec: Spec) -> Encoded:
     """Edge features are left out unless they are the ones in the spec."""
     graph, attributes, encoding = data.graph(), dict(data.attributes), spec["edges"]
@@ -91,10 +98,11 @@ def encode(data: Dataset, spec: Spec) -> Encoded:
         if listed is not None:
             columns = Columns.from_matrix(listed.values, "edge", many_graphs=data.level == "graph")
             attributes["edge_attr"] = replace(listed, values=columns.encode(encoding))
-    if data.graphs and "graphs" in spec:
-        attributes["graph_features"] = Attribute(
-            data.graphs.encode(spec["graphs"]), torch.ones(len(data.y), dtype=torch.long)
-        )
+    by_graph = [data.graphs.encode(spec["graphs"])] if data.graphs and "graphs" in spec else []
+    if "descriptors" in spec:
+        by_graph.append(encode_molecules(data.molecules(), spec["descriptors"]))
+    if by_graph:
+        attributes["graph_features"] = Attribute(torch.cat(by_graph, dim=1), torch.ones(len(data.y), dtype=torch.long))
     if spec.get("weighted") is False:  # New data may have weights that the model has never seen.
         graph.entries.pop("edge_weight", None)
         attributes.pop("edge_weight", None)

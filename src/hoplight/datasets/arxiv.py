@@ -18,6 +18,7 @@ class ArxivDataModule(OGBDataModule):
         features: Need the node features. Label propagation does not.
     """
 
+    reference_model = "gcn"
     url = "https://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip"
     sha256 = "49f85c801589ecdcc52cfaca99693aaea7b8af16a9ac3f41dd85a5f3193fe276"
 

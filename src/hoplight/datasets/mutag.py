@@ -13,5 +13,7 @@ class MUTAGDataModule(TUDataModule):
         path: Another copy, as a zip archive or folder.
     """
 
+    reference_model = "gcn"
+
     def __init__(self, path: str | None = None, **kwargs: Any) -> None:
         super().__init__(name="MUTAG", path=path or str(Path(__file__).with_name("MUTAG")), attributes=False, **kwargs)

@@ -1,12 +1,13 @@
 """The Open Graph Benchmark's raw layouts (Hu et al., 2020), node-level and graph-level, read without `ogb`."""
 
+import csv
 import re
 from pathlib import Path
 
 import torch
 
 from hoplight.data import Columns, Dataset, assemble
-from hoplight.data.dataset import refuse
+from hoplight.data.dataset import as_bytes, refuse
 from hoplight.data.sources import Archive
 from hoplight.data.splits import given_split
 from hoplight.data.targets import from_numbers, without_marks
@@ -52,6 +53,7 @@ class OGBDataModule(FileDataModule):
             graph_sizes=sizes if many else None,
             edges=self.columns(archive, "edge", len(pairs), many),
             directed=self.directed,
+            smiles=_smiles(archive, items) if many else None,
             splits=given_split(archive.path, items, *parts)[None],
         )
 
@@ -59,6 +61,15 @@ class OGBDataModule(FileDataModule):
         if not archive.matches(f"raw/{what}-feat.csv*"):
             return None
         return Columns.from_matrix(archive.numbers(f"raw/{what}-feat.csv*", rows), what, many)
+
+
+def _smiles(archive: Archive, count: int) -> torch.Tensor | None:
+    """OGB's molecule sets list their SMILES beside the graphs."""
+    if not archive.matches("mapping/mol.csv*"):
+        return None
+    rows = csv.DictReader(archive.read("mapping/mol.csv*").decode(errors="replace").splitlines())
+    smiles = [row["smiles"].strip() for row in rows if row.get("smiles")]
+    return as_bytes(smiles) if len(smiles) == count else None
 
 
 def _scored_by_precision(path: str, shape: torch.Size) -> bool:

@@ -40,6 +40,7 @@ class PlanetoidDataModule(GraphDataModule):
         normalize: Scale each paper's bag of words to sum to one.
     """
 
+    reference_model = "gcn"
     url = "https://github.com/kimiyoung/planetoid/raw/master/data/{}"
 
     def __init__(

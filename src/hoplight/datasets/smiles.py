@@ -7,9 +7,10 @@ import pyarrow as pa
 import torch
 
 from hoplight.data import Columns, Dataset, GraphDataModule, assemble
+from hoplight.data.dataset import as_bytes
+from hoplight.data.molecules import ATOM, BOND, featurise, value_names
 from hoplight.data.sources import existing
 from hoplight.data.targets import TaskName
-from hoplight.datasets.molecules import ATOM, BOND, featurise, value_names
 from hoplight.datasets.tables import roles
 from hoplight.datasets.tables.features import features, trained_features
 from hoplight.datasets.tables.read import read_table
@@ -52,6 +53,9 @@ class SmilesDataModule(GraphDataModule):
         super().__init__(**kwargs)
         self.path, self.target, self.task, self.smiles, self.id, self.split_by = path, target, task, smiles, id, split
         self.features, self.ignore, self.missing = features, ignore, missing
+
+    def default_model(self) -> str:
+        return "molecule-net"
 
     def files(self) -> list[Path]:
         return [existing(self.path)]
@@ -124,6 +128,7 @@ class SmilesDataModule(GraphDataModule):
             self.columns(torch.from_numpy(molecules.atoms), ATOM),
             edges=self.columns(bonds[:, 3:].repeat(2, 1), BOND),
             graph_sizes=sizes,
+            smiles=as_bytes(["" if row in unreadable else text for row, text in enumerate(molecules.canonical)]),
             notes=table.notes,
             about={"target": [table.names[index] for index in targets]},
             **labels,

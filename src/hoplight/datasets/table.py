@@ -70,6 +70,9 @@ class TableDataModule(GraphDataModule):
         self.options: dict[str, Any] = {k: v for k, v in locals().items() if k not in ("self", "kwargs", "__class__")}
         super().__init__(**kwargs)
 
+    def default_model(self) -> str:
+        return "graph-net" if self.options["graphs"] else "node-net"
+
     def files(self) -> list[Path]:
         edges = existing(self.options["edges"], "--data.edges")
         has_nodes = self.options["nodes"] is None and suffix_of(edges) in GRAPHS

@@ -41,6 +41,9 @@ class TUDataModule(GraphDataModule):
         super().__init__(**kwargs)
         self.name, self.path, self.attributes = name, path, attributes
 
+    def default_model(self) -> str:
+        return "graph-net"
+
     def files(self) -> list[Path]:
         if self.path is not None:
             return [existing(self.path)]

@@ -62,6 +62,7 @@ class Share(NamedTuple):
     step_targets: int = 0  # on all ranks together
     split: bool = False  # Other ranks hold other rows of this step.
     spare: bool = False  # The step was too small to split, so this is a copy of rank 0's, and does not count.
+    without_labels: bool = False  # It repeats the step before, but shows no known label. It is scored apart.
 
 
 class GraphData(Data):
@@ -98,6 +99,11 @@ class GraphData(Data):
         """The same step again, without any edits."""
         values = self._store._mapping
         return self.lazy(values.makers, self.prepared, self.item_ids, self.output_rows, self.share, values.originals)
+
+    def with_attribute(self, name: str, make: Callable[[], Any]) -> Self:
+        """The same step, with one more attribute."""
+        makers = self._store._mapping.makers | {name: make}
+        return self.lazy(makers, self.prepared, self.item_ids, self.output_rows, self.share)
 
     def clone_shallow(self) -> Self:
         return self.of(dict(self), output_rows=self.output_rows, share=self.share)
@@ -172,3 +178,8 @@ class GraphBatch(GraphData, Batch, metaclass=_BothKinds):
             if example[name] is value and hasattr(value, "__len__") and len(value) == self.num_graphs:
                 example[name] = value[index : index + 1] if isinstance(value, Tensor) else value[index]
         return example
+
+
+def attribute(data: Data, name: str) -> Any:
+    """The attribute, or None, for code that only reads it. `data.x` would be a copy."""
+    return data.peek(name) if isinstance(data, GraphData) else getattr(data, name, None)

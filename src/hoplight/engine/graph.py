@@ -62,8 +62,11 @@ class Graph:
                 entries[name] = torch.cat([slots, values[~loop]])[order]
         return Graph(sparsity, entries)
 
-    def run(self, hop: Callable[[int, Any, Any], Tensor], x: Tensor, hops: int) -> Tensor:
-        """`x = hop(index, x, graph)` for each hop. Sampled neighbourhoods have this method too."""
+    def run(self, hop: Callable[[int, Any, Any], Any], x: Any, hops: int) -> Any:
+        """`x = hop(index, x, graph)` for each hop. Sampled neighbourhoods have this method too.
+
+        x has a row for each node, or is a tuple of such tensors.
+        """
         for index in range(hops):
             x = hop(index, x, self)
         return x

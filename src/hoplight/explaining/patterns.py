@@ -20,7 +20,7 @@ def node_types(task: Task) -> list[str]:
     spec, why = task.spec, None
     if spec["level"] != "graph" or spec["kind"] != "classes":
         why = "this model does not put graphs into classes"
-    elif not isinstance(task.network, Stack) or spec.get("widths") or "graphs" in spec:
+    elif not isinstance(task.network, Stack) or spec.get("widths") or task.network.graph_dim:
         why = "a whole model or a transform may need more than the node types and edges of generated graphs"
     elif "edge_attr" in task.network.blocks[0].inputs:
         why = "this model needs edge features, which generated graphs lack"

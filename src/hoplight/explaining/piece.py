@@ -43,6 +43,9 @@ def cut_out(task: Task, data: GraphDataModule, item: int) -> Piece:
     encoded = data.encoded()
     (graph,) = single_graphs(encoded, torch.tensor([item]))
     values = {name: value for name, value in graph if name != "y"}
+    if labels := data.known_labels(task.network):
+        ((_, hidden),) = labels.passes(torch.tensor([item]))
+        values["known_labels"] = labels.rows(encoded.item_ids, hidden)
     whole = Data.from_dict(values | graph.prepared.edges if isinstance(task.network, Stack) else values)
     pieces: Any = [(whole, torch.arange(whole.num_nodes), 0)]
     if encoded.graph_ptr is None:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hoplight import UserError
+from hoplight.models import Dropout, attribute, linear
 from hoplight.tasks import Task
 
 
@@ -17,7 +18,8 @@ class Grand(nn.Module):
         hidden_channels: The MLP's width.
         order: The most hops.
         node_dropout: The share of nodes whose features are dropped before propagation.
-        input_dropout: On the propagated features.
+        feature_dropout: On single features, before propagation.
+        input_dropout: On the propagated features. With 0, a step is many times as fast.
         dropout: On the MLP's hidden layer.
     """
 
@@ -28,22 +30,27 @@ class Grand(nn.Module):
         hidden_channels: int = 32,
         order: int = 8,
         node_dropout: float = 0.5,
+        feature_dropout: float = 0.0,
         input_dropout: float = 0.5,
         dropout: float = 0.5,
     ) -> None:
         super().__init__()
         self.order = order
         self.node_dropout = nn.Dropout(node_dropout)
-        self.input_dropout = nn.Dropout(input_dropout)
+        self.feature_dropout = Dropout(feature_dropout)
+        self.input_dropout = Dropout(input_dropout)
         self.hidden = nn.Linear(in_channels, hidden_channels)
-        self.head = nn.Sequential(nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden_channels, out_channels))
+        self.head = nn.Sequential(nn.ReLU(), Dropout(dropout), nn.Linear(hidden_channels, out_channels))
 
     def forward(self, data: Any) -> Tensor:
-        x = data.x * self.node_dropout(data.x.new_ones(data.num_nodes, 1))
+        x, graph = attribute(data, "x"), data.graph
+        node_mask = self.node_dropout(x.new_ones(len(x), 1))
         if self.training and self.input_dropout.p > 0:
-            return self.head(self.hidden(self.input_dropout(self.propagate(x, data.graph))))
+            x = self.propagate(self.feature_dropout(x) * node_mask, graph)
+            return self.head(self.hidden(self.input_dropout(x)))
         # With no dropout between them the two steps commute, and narrow rows are far quicker to propagate.
-        return self.head(self.propagate(F.linear(x, self.hidden.weight), data.graph) + self.hidden.bias)
+        x = linear(self.feature_dropout(graph.sparse_if_possible(x)), self.hidden.weight)
+        return self.head(self.propagate(x * node_mask, graph) + self.hidden.bias)
 
     def propagate(self, x: Tensor, graph: Any) -> Tensor:
         total = x

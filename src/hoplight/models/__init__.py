@@ -1,5 +1,8 @@
 """The stack and its layers. They are plain torch modules that also work in plain PyG code."""
 
+from hoplight.engine.batch import attribute
+from hoplight.engine.ops.dropout import Dropout
+from hoplight.engine.ops.linear import linear
 from hoplight.models.gat import GATLayer
 from hoplight.models.gcn import GCNLayer
 from hoplight.models.gin import GINLayer
@@ -8,4 +11,16 @@ from hoplight.models.mlp import MLPLayer
 from hoplight.models.sage import SAGELayer
 from hoplight.models.stack import Stack
 
-__all__ = ["GATLayer", "GCNLayer", "GINLayer", "Layer", "Linear", "MLPLayer", "SAGELayer", "Stack"]
+__all__ = [
+    "Dropout",
+    "GATLayer",
+    "GCNLayer",
+    "GINLayer",
+    "Layer",
+    "Linear",
+    "MLPLayer",
+    "SAGELayer",
+    "Stack",
+    "attribute",
+    "linear",
+]

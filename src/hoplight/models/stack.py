@@ -8,16 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from hoplight.engine.batch import EDGES, GraphData
+from hoplight.engine.batch import EDGES, GraphData, attribute
 from hoplight.engine.norm import BatchNorm
 from hoplight.engine.ops.dropout import Dropout
-from hoplight.engine.ops.sparse import Csr
 from hoplight.graph import Features, Graph
 from hoplight.messages import UserError
 from hoplight.models.block import Block
 from hoplight.models.build import build_layer, gives_unit_rows
 from hoplight.models.layer import Linear
-from hoplight.models.pooling import Pooling, pool
+from hoplight.models.pooling import pool
 from hoplight.names import resolve_class
 
 NORMS = {"batch": BatchNorm, "layer": nn.LayerNorm, None: nn.Identity}
@@ -49,7 +48,7 @@ class Stack(nn.Module):
         pooling: How a graph's nodes become one vector. Unused on node-level data.
         head: Hidden widths of a final MLP; [] is one Linear. With null, a node-level network ends in a layer.
         heads: Attention heads, which share a layer's width. A layer that gives logits has one.
-        edge_features: Give the data's edge features to the layers.
+        edge_features: Give the data's edge features to the layers. With auto, if it has any.
         layer_args: Further arguments of the layer's class.
         unit_logits: Let a layer that scales its rows to length 1 do so to the logits too.
     """
@@ -70,10 +69,10 @@ class Stack(nn.Module):
         input_dropout: float = 0.0,
         input_linear: bool = False,
         residual: bool | Literal["identity"] = False,
-        pooling: Pooling = "mean",
+        pooling: Literal["mean", "sum", "max", "sum_and_mean"] = "mean",
         head: list[int] | None = None,
         heads: int = 4,
-        edge_features: bool = False,
+        edge_features: bool | Literal["auto"] = False,
         layer_args: dict[str, Any] | None = None,
         unit_logits: bool = False,
     ) -> None:
@@ -81,7 +80,8 @@ class Stack(nn.Module):
         _check_rates(dropout=dropout, input_dropout=input_dropout)
         _check_sizes(MAX_WIDTH, hidden_channels=hidden_channels, head=head, heads=heads)
         _check_sizes(MAX_LAYERS, num_layers=num_layers)
-        if edge_features and not edge_dim:
+        uses_edges = bool(edge_dim) if edge_features == "auto" else bool(edge_features)
+        if uses_edges and not edge_dim:
             raise UserError("--model.edge_features is on, but the data has no edge features. Turn it off.")
         layer_class, layer_args = resolve_class(layer, nn.Module, "layer"), layer_args or {}
         self.pooling = pooling if level == "graph" else None
@@ -90,9 +90,9 @@ class Stack(nn.Module):
         hidden = _hidden_widths(hidden_channels, num_layers, has_head)
 
         def block(in_width: int, out_width: int, heads: int, arguments: dict[str, Any], *after: nn.Module) -> Block:
-            used_edge_dim = edge_dim if edge_features and edge_dim else 0
+            used_edge_dim = edge_dim if uses_edges and edge_dim else 0
             before, conv = build_layer(layer_class, in_width, out_width, heads, used_edge_dim, arguments)
-            return Block(before, conv, _skip(residual, in_width, out_width), edge_features, *after)
+            return Block(before, conv, _skip(residual, in_width, out_width), uses_edges, *after)
 
         self.input_dropout = Dropout(input_dropout)
         self.stem = Linear(in_channels, hidden[0]) if input_linear and hidden else None
@@ -105,7 +105,8 @@ class Stack(nn.Module):
 
         self.head = nn.Sequential()
         if has_head:
-            sizes = [self.widths[-1] + graph_dim, *(head or [])]
+            pooled_width = 2 * self.widths[-1] if self.pooling == "sum_and_mean" else self.widths[-1]
+            sizes = [pooled_width + graph_dim, *(head or [])]
             for in_width, out_width in pairwise(sizes):
                 self.head.extend([nn.Linear(in_width, out_width), ACTIVATIONS[activation](), nn.Dropout(dropout)])
             self.head.append(nn.Linear(sizes[-1], out_channels))
@@ -122,24 +123,34 @@ class Stack(nn.Module):
         """How many hops to sample, or None if the layers cannot work on a piece of the graph."""
         return len(self.blocks) if self.blocks[0].works_on_pieces() else None
 
-    def forward(self, data: Data, embeddings: bool = False) -> Tensor:
-        """The logits or, with `embeddings`, what the classifier sees."""
-        depth = len(self.blocks) - 1 if embeddings and not self.head else len(self.blocks)
-        if isinstance(data, GraphData) and data.prepared is not None and not _learns_edge_weights(data):
-            batch = data.peek("batch")
-            x = data.graph.run(partial(self.hop, batch=batch), data.peek("x"), depth)
-        else:
-            batch, x = data.batch, data.x
-            edges = {name: getattr(data, name) for name in EDGES}
-            for index in range(depth):
-                x = self.hop(index, x, edges, batch)
-        if self.pooling:
-            x = pool(x, batch, getattr(data, "num_graphs", None), self.pooling)
-        if self.graph_dim:
-            x = torch.cat([x, data.graph_features.to(x)], dim=1)
-        return x if embeddings else self.head(x)
+    @property
+    def inputs(self) -> set[str]:
+        """What it reads besides x and edge_index."""
+        return self.blocks[0].inputs | {"graph_features"}
 
-    def hop(self, index: int, x: Any, graph: Graph | dict[str, Tensor], batch: Tensor | None) -> Tensor:
+    def forward(self, data: Data, embeddings: bool = False) -> Tensor:
+        """The logits or, with `embeddings`, what the layers give to the classifier."""
+        x = self.pass_messages(data, attribute(data, "x"), embeddings)
+        if self.pooling:
+            x = pool(x, attribute(data, "batch"), getattr(data, "num_graphs", None), self.pooling)
+        if embeddings:
+            return x
+        if self.graph_dim:
+            x = torch.cat([x, attribute(data, "graph_features").to(x)], dim=1)
+        return self.head(x)
+
+    def pass_messages(self, data: Data, x: Any, embeddings: bool) -> Any:
+        """Every hop, on the prepared graph if there is one, and otherwise edge by edge."""
+        depth = len(self.blocks) - 1 if embeddings and not self.head else len(self.blocks)
+        hop = partial(self.hop, batch=attribute(data, "batch"))
+        if isinstance(data, GraphData) and data.prepared is not None and not _learns_edge_weights(data):
+            return data.graph.run(hop, x, depth)
+        edges = {name: getattr(data, name) for name in EDGES}
+        for index in range(depth):
+            x = hop(index, x, edges)
+        return x
+
+    def hop(self, index: int, x: Any, graph: Graph | dict[str, Tensor], batch: Tensor | None) -> Any:
         if index == 0:
             x = self.prepare_input(x, graph)
         return self.blocks[index](x, graph, batch)
@@ -147,7 +158,7 @@ class Stack(nn.Module):
     def prepare_input(self, x: Any, graph: Graph | dict[str, Tensor]) -> Features:
         if isinstance(graph, Graph) and graph.is_constant(x) and (self.stem or self.blocks[0].takes_sparse_input()):
             x = graph.sparse_if_possible(x)
-        x = Csr(x.sparsity, self.input_dropout(x.values)) if isinstance(x, Csr) else self.input_dropout(x)
+        x = self.input_dropout(x)
         return x if self.stem is None else self.stem(x)
 
 

@@ -13,6 +13,7 @@ from torchmetrics.functional import classification as C
 from hoplight.messages import UserError
 
 Score = Callable[[Tensor, Tensor], Any]
+WITHOUT_LABELS = "_without_labels"  # It ends the names of the scores that a model with label inputs gets with none.
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,9 @@ class Criterion:
 
     def merit(self, scores: dict[str, Any]) -> list[float]:
         """Higher is better. The validation loss only breaks ties, and an undefined score ties with any other."""
-        value = scores[self.key(scores)] or 0.0
+        key = self.key(scores)
+        value = scores[key] or 0.0
+        if key + WITHOUT_LABELS in scores:
+            value = (value + (scores[key + WITHOUT_LABELS] or 0.0)) / 2
         value = value if self.mode == "max" else -value
         return [-torch.inf if value != value else value, -scores.get("val/loss", 0.0)]

@@ -1,6 +1,7 @@
 """Builds the optimiser and the scheduler that --optimizer and --lr_scheduler name."""
 
 import inspect
+import math
 from typing import Any
 
 import torch
@@ -11,6 +12,28 @@ from hoplight.engine.adam import Adam
 from hoplight.messages import UserError, log
 from hoplight.names import resolve_class
 from hoplight.tasks.metrics import best_mode
+
+
+class WarmCosine(LRScheduler):
+    """The rate rises to the optimiser's own over a tenth of the epochs, then falls to 0 along a cosine."""
+
+    def __init__(self, optimizer: Optimizer, epochs: int) -> None:
+        self.epochs = max(1, epochs)
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[Any]:
+        epoch, rising = self.last_epoch, self.epochs // 10
+        if epoch < rising:
+            factor = (epoch + 1) / (rising + 1)
+        else:
+            factor = (1 + math.cos(math.pi * (epoch - rising) / (self.epochs - rising))) / 2
+        return [factor * peak for peak in self.base_lrs]
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """A run that is resumed with more epochs goes on along the longer curve."""
+        super().load_state_dict(state_dict | {"epochs": self.epochs})
+        for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
+            group["lr"] = rate
 
 
 def build_adam(parameters: Any, lr: float, weight_decay: float, trainer: Any) -> Optimizer:
@@ -44,11 +67,19 @@ def build_scheduler(named: dict[str, Any], interval: str, optimizer: Optimizer, 
     return {"scheduler": scheduler, "monitor": monitor, "frequency": frequency}
 
 
+def has_an_end(trainer: Any) -> bool:
+    return trainer.max_epochs != -1 or trainer.max_steps != -1
+
+
 def planned_steps(trainer: Any, interval: str) -> int:
     """How often a scheduler will be stepped."""
-    steps = trainer.estimated_stepping_batches
-    if steps in (-1, float("inf")):
+    if not has_an_end(trainer):
         raise UserError("This scheduler needs the length of the run. Give --trainer.max_epochs.")
+    if interval == "epoch" and trainer.max_steps == -1:
+        return trainer.max_epochs
+    steps = trainer.estimated_stepping_batches
+    if not trainer.fit_loop._combined_loader:  # Lightning counts an epoch's batches only when it has the loader.
+        trainer.fit_loop.setup_data()
     steps_an_epoch = -(-trainer.num_training_batches // trainer.accumulate_grad_batches)
     return int(steps if interval == "step" else -(-steps // steps_an_epoch))
 

@@ -14,7 +14,7 @@ from hoplight.engine.batch import GraphData
 from hoplight.messages import UserError
 from hoplight.names import name_of
 from hoplight.tasks.callback import LeanCallback
-from hoplight.tasks.metrics import measure
+from hoplight.tasks.metrics import WITHOUT_LABELS, measure
 
 FORMAT = 2  # of checkpoints and result.json
 
@@ -66,6 +66,7 @@ class Scores(LeanCallback):
     def on_validation_epoch_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.sanity_checking or not self._steps["val"]:
             self._steps["val"].clear()
+            self._steps["val" + WITHOUT_LABELS].clear()
         elif trainer.state.fn == "fit":
             self._publish(trainer, self._score("val", task, self._watched))
         else:
@@ -112,11 +113,23 @@ class Scores(LeanCallback):
             out = out if out is not None and len(out) == len(y) else None
             if batch.share.spare:
                 out, y = None if out is None else out[:0], y[:0]
+            stage += WITHOUT_LABELS if batch.share.without_labels else ""
             self._steps[stage].append(Step(loss, batch.share.targets, out, y))
 
     def _score(self, stage: str, task: Any, metrics: Any) -> dict[str, float]:
         """Score the stage's steps on all ranks together, so that every item counts once."""
-        steps, scores = self._steps.pop(stage), {}
+        named: dict[str, Any] = {}
+        if steps := self._steps.pop(stage + WITHOUT_LABELS, None):
+            watched = {name: metrics[name] for name in {task.criterion.name, task.criterion.headline} & metrics.keys()}
+            scores = self._measure(stage, steps, task, dict(sorted(watched.items())))
+            named |= {f"{stage}/{name}{WITHOUT_LABELS}": value for name, value in scores.items()}
+        scores = self._measure(stage, self._steps.pop(stage), task, metrics)
+        named = {f"{stage}/{name}": value for name, value in scores.items()} | named
+        self.latest.update(named)
+        return {name: value for name, value in named.items() if value is not None and name not in task.logged}
+
+    def _measure(self, stage: str, steps: list[Step], task: Any, metrics: Any) -> dict[str, Any]:
+        scores = {}
         counted = [(step.loss, step.targets) for step in steps if step.loss is not None and step.targets]
         sums = [sum(loss.item() * targets for loss, targets in counted)]
         sums += [sum(targets for _, targets in counted), sum(len(step.y) for step in steps)]
@@ -138,9 +151,7 @@ class Scores(LeanCallback):
             scores |= measure(metrics, prediction, y)  # type: ignore[arg-type]
             if task.trainer.state.fn != "fit":
                 self.predictions[stage] = prediction, y
-        named = {f"{stage}/{name}": value for name, value in scores.items()}
-        self.latest.update(named)
-        return {name: value for name, value in named.items() if value is not None and name not in task.logged}
+        return scores
 
     def _publish(self, trainer: Trainer, scores: dict[str, float]) -> None:
         """Gives callbacks and loggers what `self.log` would, which takes a fifth of a small epoch."""

@@ -5,8 +5,7 @@ from typing import Any, ClassVar, Literal
 from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 
-from hoplight.data.columns import width
-from hoplight.data.spec import Spec, input_widths
+from hoplight.data.spec import Spec, graph_width, input_widths
 from hoplight.engine.ops.backend import at_least_float32
 from hoplight.models.whole import build_model, call_model
 from hoplight.names import name_of, resolve_class
@@ -35,6 +34,7 @@ class Task(LightningModule):
         propagation_args: Arguments of PyG's LabelPropagation or CorrectAndSmooth.
         lr: Adam's learning rate.
         weight_decay: Adam's L2 penalty.
+        schedule: With cosine, the learning rate rises for a tenth of the run, and falls to 0 by its end.
         optimizer: The class_path and init_args of another optimiser.
         lr_scheduler: The class_path and init_args of a scheduler.
         lr_interval: How often the scheduler steps.
@@ -58,6 +58,7 @@ class Task(LightningModule):
         optimizer: dict[str, Any] | None = None,
         lr_scheduler: dict[str, Any] | None = None,
         lr_interval: Literal["epoch", "step"] = "epoch",
+        schedule: Literal["cosine"] | None = None,
         **more_model_args: Any,
     ) -> None:
         super().__init__()
@@ -71,7 +72,7 @@ class Task(LightningModule):
 
         arguments = (model_args or {}) | more_model_args
         inputs, edge_dim = input_widths(spec)
-        outputs, graph_dim = len(spec["classes"]), width(spec.get("graphs"))
+        outputs, graph_dim = len(spec["classes"]), graph_width(spec)
         model_class = resolve_class(model, nn.Module, "model")
         self.network = build_model(model_class, arguments, inputs, outputs, edge_dim, graph_dim, spec["level"])
         self.pooling = arguments.get("pooling", "mean")
@@ -122,10 +123,13 @@ class Task(LightningModule):
             optimizer = optimizers.build_adam(
                 self.parameters(), options["lr"], options["weight_decay"] or 0, self.trainer
             )
-        if not options["lr_scheduler"]:
-            return optimizer
-        scheduler = optimizers.build_scheduler(options["lr_scheduler"], options["lr_interval"], optimizer, self)
-        return {"optimizer": optimizer, "lr_scheduler": scheduler}
+        if options["lr_scheduler"]:
+            scheduler = optimizers.build_scheduler(options["lr_scheduler"], options["lr_interval"], optimizer, self)
+            return {"optimizer": optimizer, "lr_scheduler": scheduler}
+        if options["schedule"] and self.automatic_optimization and optimizers.has_an_end(self.trainer):
+            epochs = optimizers.planned_steps(self.trainer, "epoch")
+            return {"optimizer": optimizer, "lr_scheduler": optimizers.WarmCosine(optimizer, epochs)}
+        return optimizer
 
     def configure_callbacks(self) -> list[Callback]:
         """What a plain Trainer lacks. `hoplight train` brings its own, so a subclass may replace this hook."""

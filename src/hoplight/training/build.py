@@ -14,7 +14,7 @@ from hoplight.training.checkpoint import load_weights, read_checkpoint
 # These arguments of `Task` are given as --model.*, beside the model's own.
 TASK_OPTIONS = {
     *("metric", "metric_mode", "keep_epoch", "class_weights"),
-    *("propagation", "propagation_args", "lr", "weight_decay"),
+    *("propagation", "propagation_args", "lr", "weight_decay", "schedule"),
 }
 
 
@@ -28,7 +28,8 @@ def build_task(config: RunConfig, data: GraphDataModule) -> tuple[GraphDataModul
     """The task, and the data as that task needs it."""
     start = read_checkpoint(config["ckpt_path"]) if config["ckpt_path"] else None
     if start:  # The weights only make sense on features that are encoded as they were.
-        encoding = {key: start["hyper_parameters"]["spec"][key] for key in ("nodes", "edges")}
+        trained = start["hyper_parameters"]["spec"]
+        encoding = {key: trained[key] for key in ("nodes", "edges", "descriptors") if key in trained}
         data = data.for_model(data.spec | encoding)  # type: ignore[arg-type]
     spec = data.spec
 

@@ -7,6 +7,7 @@ from pytorch_lightning.loggers.logger import DummyLogger
 
 from hoplight.data import GraphDataModule
 from hoplight.tasks import Task
+from hoplight.tasks.metrics import WITHOUT_LABELS
 from hoplight.tasks.outputs import outputs
 from hoplight.tasks.scores import Scores
 from hoplight.training.best_and_last import BestAndLast
@@ -22,6 +23,7 @@ def score_kept_epoch(
     task.load_state_dict(kept.weights or {})
     row = scores.history[kept.epoch or 0] if scores.history else {}
     ours = {"epoch", "time/epoch", "train/lr", "train/loss", *(f"train/{name}" for name in task.metrics)}
+    ours |= {name + WITHOUT_LABELS for name in ours}
     ours.discard(task.criterion.name)
     scores.latest = {name: value for name, value in row.items() if name not in ours and not name.startswith("val/")}
 

@@ -25,12 +25,17 @@ LATER_OPTIONS = {
     "model.metric_mode": None,
     "model.keep_epoch": "best",
     "model.class_weights": None,
+    "model.schedule": None,
+    "data.descriptors": False,
     "task.class_path": "hoplight.tasks.Task",
     "lr_interval": "epoch",
     "data.pre_transform": None,
     "data.train_transform": None,
     "data.node_inputs": None,
 }
+# What its presets had, where today's differ. Its default model was always gcn.
+PRESETS = {"mutag": {"model.schedule": None, "model.keep_epoch": "best", "model.lr": 0.005, "trainer.max_epochs": 200}}
+MARK = ".format1"
 UNHASHED = (
     "torch.",
     "torch_geometric.",
@@ -73,6 +78,20 @@ def began(folder: Path) -> bool:
     """Whether a folder that has no stored splits is a run, a study, or a table's data set."""
     has_trained = (folder / "checkpoints/last.ckpt").exists() or (folder / "result.json").exists()
     return has_trained or (folder / "study.log").exists() or (folder / "splits.json").exists()
+
+
+def wrote(folder: Path) -> bool:
+    """Whether it began this run, study or table."""
+    files = [folder / "config.yaml", folder / "plan.yaml", *folder.glob("*/*/plan.yaml")]
+    texts = [file.read_bytes() for file in files if file.is_file()]
+    has_old_options = any(b"layer_args" in text and b"unit_logits" not in text for text in texts)
+    return has_old_options or (folder / MARK).exists() or any(folder.glob(f"*/*/{MARK}"))
+
+
+def keep_mark(folder: Path) -> None:
+    """Call before its options are written again in today's format."""
+    if wrote(folder):
+        (folder / MARK).touch()
 
 
 def explained_in(folder: Path) -> bool:

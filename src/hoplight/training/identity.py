@@ -17,7 +17,11 @@ from hoplight.training import format1
 LIMITS = {"trainer.max_epochs", "trainer.max_steps", "trainer.max_time"}
 HARDWARE = {"trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "gpus", "triton"}
 # These change where or how a run goes on, not what it computes. Data is compared by content, not by its path.
-IRRELEVANT = {*HARDWARE, *PATHS, "timeout", "trainer.enable_progress_bar", "out", "check_model", "allow_edits"}
+IRRELEVANT = {
+    *HARDWARE,
+    *PATHS,
+    *("timeout", "trainer.enable_progress_bar", "out", "check_model", "allow_edits", "baselines"),
+}
 # These only settle a doubt about a file. Whatever difference they make shows in the data's hash.
 SETTLING = {
     f"data.{name}"

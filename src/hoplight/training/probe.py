@@ -47,7 +47,7 @@ def run_probe(task: Any, probe: Probe) -> tuple[Tensor, list[str]]:
         prepared: GraphData = type(data).lazy(makers, graph)  # type: ignore[arg-type]
         outputs = torch.stack([task(data), task(prepared)])
     if isinstance(task.network, Stack):
-        return outputs, sorted(values.keys() & {*task.network.blocks[0].inputs, "graph_features"})
+        return outputs, sorted(values.keys() & task.network.inputs)
     return outputs, sorted(name for name in values if prepared.was_read(name) or name == "edge_weight")
 
 

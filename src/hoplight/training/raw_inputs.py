@@ -9,6 +9,7 @@ from torch_geometric.utils import coalesce
 
 from hoplight.data.columns import Columns, Encoding, width
 from hoplight.data.dataset import degree_features, merge_edges, with_missing_reverses
+from hoplight.data.descriptors import encode_molecules
 from hoplight.data.spec import Spec
 from hoplight.data.transforms import build_transform, seeded
 from hoplight.engine.batch import GraphBatch, GraphData
@@ -81,8 +82,16 @@ def _encode(data: GraphData, spec: Spec, dtype: torch.dtype) -> None:
         data.x = _encoded(data.x, spec["nodes"], "x").to(dtype)
     if spec["about"].get("rows_sum_to_one"):
         data.x = data.x / data.x.sum(1, keepdim=True).clamp(min=1)
+    by_graph = []
     if "graphs" in spec:
-        data.graph_features = _encoded(getattr(data, "graph_features", None), spec["graphs"], "graph_features")
+        by_graph.append(_encoded(getattr(data, "graph_features", None), spec["graphs"], "graph_features"))
+    if "descriptors" in spec:
+        if "smiles" not in data:
+            raise UserError("The model takes descriptors. Give it the molecules too, as smiles=[...] or in a Data.")
+        smiles = [data.smiles] if isinstance(data.smiles, str) else list(data.smiles)
+        by_graph.append(encode_molecules(smiles, spec["descriptors"]).to(data.x))
+    if by_graph:
+        data.graph_features = torch.cat(by_graph, dim=1)
     if data.edge_attr is not None and spec["edges"]:
         data.edge_attr = _encoded(data.edge_attr, spec["edges"], "edge_attr").to(dtype)
 

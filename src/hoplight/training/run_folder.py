@@ -67,6 +67,7 @@ def progress(folder: Path, identity: Identity, allow_edits: bool) -> Progress:
 
 
 def begin(folder: Path, config: RunConfig, identity: Identity, data: GraphDataModule) -> None:
+    format1.keep_mark(folder)
     (folder / "result.json").unlink(missing_ok=True)
     config = config.replace({"out": None, "allow_edits": False} | keep_arrays(config, folder))
     header = f"{MARK} `hoplight train --config config.yaml` repeats this run.\n"

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from hoplight import __version__
+from hoplight.baselines.catalogue import best_baseline
 from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
 from hoplight.data.spec import input_widths
@@ -21,6 +22,8 @@ from hoplight.messages import log
 from hoplight.models import Stack
 from hoplight.models.whole import model_name
 from hoplight.tasks import Task
+from hoplight.tasks.intervals import interval
+from hoplight.tasks.metrics import WITHOUT_LABELS
 from hoplight.tasks.scores import FORMAT, Scores
 from hoplight.training.best_and_last import BestAndLast
 from hoplight.training.identity import Identity
@@ -51,15 +54,18 @@ def describe_data(data: GraphDataModule) -> None:
         log.info("  Every step takes the whole graph: --data.batch_size counts only with --data.fanout.")
 
 
-def describe(data: GraphDataModule, task: Task) -> None:
+def describe(config: RunConfig, data: GraphDataModule, task: Task) -> None:
     describe_data(data)
+    if not (config.names_a_model or data.reference_model):
+        log.info(f"No --model is named, so this trains {config.model_name}, the default for such data.")
     model, name = task.network, model_name(task.network)
     if not isinstance(model, Stack):
         log.info(f"Model: {name}, {parameters(task):,} parameters.")
         return
     log.info(f"Model: {len(model.blocks)} x {name}, {parameters(task):,} parameters.")
     if "edge_weight" in data.dataset.entries and "edge_weight" not in model.blocks[0].inputs:
-        log.info(f"  {name} ignores the edge weights; gcn uses them.")
+        others = "they count where labels spread, and in gcn" if "edge_weight" in model.inputs else "gcn uses them"
+        log.info(f"  {name} ignores the edge weights; {others}.")
     if input_widths(task.spec)[1] and "edge_attr" not in model.blocks[0].inputs:
         log.info("  The edge features are not used; --model gin --model.edge_features true uses them.")
     attributes = data.encoded().attributes if data.pre_transform else data.dataset.attributes
@@ -84,6 +90,7 @@ def result(
     """The content of result.json."""
     device = trainer.strategy.root_device
     undefined = scores.latest.get(task.criterion.key(scores.latest), 0) is None  # Then the loss chose the epoch.
+    headline = task.metrics[task.criterion.headline]
     why = "the split has only one " + ("value" if task.spec["kind"] == "values" else "class")
     return {
         "format": FORMAT,
@@ -92,6 +99,8 @@ def result(
         "metrics": scores.latest,
         "undefined": {name: why for name, value in scores.latest.items() if value is None},
         "majority": task.objective.majority(task.metrics, data.dataset.y[data.split["test"]]) if test else {},
+        "interval": interval(headline, *scores.predictions["test"]) if "test" in scores.predictions else None,
+        "baseline": best_baseline(data, task) if test and config["baselines"] and trainer.is_global_zero else None,
         "counts": scores.counts,
         "level": task.spec["level"],
         "parameters": parameters(task),
@@ -124,6 +133,8 @@ def software() -> dict[str, Any]:
 def announce(result: dict[str, Any], folder: Path) -> None:
     metrics, counts, name = result["metrics"], result["counts"], result["metric"]
     rule = f"Best epoch by {name if name in metrics else f'val/{name}'}"
+    if f"val/{name}{WITHOUT_LABELS}" in metrics:
+        rule += ", with and without label inputs"
     if result.get("keep_epoch") == "last":
         rule = "Kept the last epoch"
     log.info(f"{rule}: {result['best_epoch']} (of 0 to {result['epochs'] - 1}).")
@@ -132,6 +143,11 @@ def announce(result: dict[str, Any], folder: Path) -> None:
         if scores and stage in counts:
             log.info(f"  {', '.join(scores)} on {counts[stage]:,} {result['level']}s")
     key = f"test/{result['headline']}"
+    if result.get("interval"):
+        low, high = result["interval"]
+        log.info(f"  this model: {key} {score(metrics[key])}, 95% interval {low:.4f} to {high:.4f}")
+    if result.get("baseline"):
+        log.info(f"  best cheap baseline ({result['baseline']['name']}): {key} {score(result['baseline'][key])}")
     log.info(
         f"  {'training mean' if 'test/rmse' in metrics else 'majority class'}: {key} {score(result['majority'][key])}"
     )

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from hoplight.baselines import catalogue
+from hoplight.baselines.catalogue import Baseline
 from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
 from hoplight.data.cache import digest
@@ -26,7 +28,7 @@ from hoplight.training.identity import Identity
 from hoplight.training.run_folder import keep_arrays
 from hoplight.training.stored_splits import FILE, recall_splits, store_splits
 from hoplight.training.summary import describe_data, score
-from hoplight.workflows import baseline, report
+from hoplight.workflows import report
 from hoplight.workflows.plan import fix_plan
 from hoplight.workflows.study import Space, Study
 from hoplight.workflows.workers import count_workers, in_worker, spread
@@ -76,6 +78,7 @@ class Job(NamedTuple):
     fold: int
     seed: int
     folder: Path
+    baseline: Baseline | None = None
 
     def __str__(self) -> str:
         return f"{self.cell.data_name} {self.model_name} fold {self.fold} seed {self.seed}"
@@ -97,7 +100,7 @@ def evaluate(
     reports = [*report.FILES, *(f"{safe_name(name)}/{file}" for name in by_data for file in ("splits.json", FILE))]
     refuse_foreign(out, reports, all_ours=any(out.glob("*/no-edges/plan.yaml")))
     runs = [job for cell in cells for job in _plan_runs(cell, out, seeds, trials)]
-    jobs = runs + [job for name, group in by_data.items() for job in _plan_baseline(group[0], out, splits[name])]
+    jobs = runs + [job for name, group in by_data.items() for job in _plan_baselines(group[0], out, splits[name])]
     for job in jobs:
         (job.folder / "error.txt").unlink(missing_ok=True)  # What failed before is tried again.
     todo = sum(read_result(job.folder) is None for job in runs)
@@ -142,12 +145,16 @@ def _plan_runs(cell: Cell, out: Path, seeds: int, trials: int | None) -> list[Jo
     return [Job(cell, cell.model_name, fold, seed, folder / f"fold{fold}-seed{seed}") for seed, fold in pairs]
 
 
-def _plan_baseline(cell: Cell, out: Path, splits: list[Any]) -> list[Job]:
-    folder = out / safe_name(cell.data_name) / "no-edges"
-    fix_plan(folder, Identity({}, cell.data.dataset.hashes | {"splits_hash": digest([splits])}, {}), False)
-    store_splits(folder.parent, cell.data, cell.splits)
-    write_text(folder.parent / "splits.json", json.dumps(splits), report=True)
-    return [Job(cell, report.NO_EDGES, fold, 0, folder / f"fold{fold}") for fold in range(cell.folds)]
+def _plan_baselines(cell: Cell, out: Path, splits: list[Any]) -> list[Job]:
+    parent, jobs = out / safe_name(cell.data_name), []
+    hashes = cell.data.dataset.hashes | {"splits_hash": digest([splits])}
+    for baseline in catalogue.baselines_for(cell.data):
+        folder = parent / baseline.folder
+        fix_plan(folder, Identity({}, hashes, {}), False)
+        jobs += [Job(cell, baseline.name, fold, 0, folder / f"fold{fold}", baseline) for fold in range(cell.folds)]
+    store_splits(parent, cell.data, cell.splits)
+    write_text(parent / "splits.json", json.dumps(splits), report=True)
+    return jobs
 
 
 def _work(jobs: list[Job], trials: int | None, gpus: int | None) -> None:
@@ -167,9 +174,8 @@ def _run(job: Job, trials: int | None, gpus: int | None) -> None:
     config, space, changes = job.cell.config, job.cell.space, in_worker(gpus) | {"data.fold": job.fold}
     changes |= keep_arrays(config, job.folder.parent.parent)
     split = job.cell.splits[job.fold]
-    if job.model_name == report.NO_EDGES:
-        with silence():
-            result = baseline.fit(build_data(config.replace(changes)).with_split(split), job.cell.task.metrics)
+    if job.baseline:
+        result = catalogue.fit(job.baseline, job.cell.data.with_split(split), job.cell.task)
         write_text(job.folder / "result.json", json.dumps(result))
         return
     if space and trials:  # The search sees this fold's training and validation items only.
@@ -184,14 +190,14 @@ def _run(job: Job, trials: int | None, gpus: int | None) -> None:
 
 
 def _lines(job: Job, task: Task) -> list[dict[str, Any]]:
-    """A job's line in runs.csv. The baseline brings a second one, for the constant prediction."""
+    """A job's line in runs.csv. The linear baseline brings a second one, for the constant prediction."""
     result, name = read_result(job.folder) or {}, task.criterion.headline
     line = {"data": job.cell.data_name, "model": job.model_name, "fold": job.fold, "seed": job.seed}
     line["metric"] = f"test/{name}"
     line |= {stage: result.get("metrics", {}).get(f"{stage}/{name}") for stage in ("val", "test")}
     line |= {key: result.get(key) for key in ("parameters", "seconds")}
     line["error"] = None if result else _error(job)
-    if job.model_name != report.NO_EDGES:
+    if job.baseline is not catalogue.LINEAR:
         return [line]
     constant = {
         "model": "training mean" if task.spec["kind"] == "values" else "majority",

@@ -24,5 +24,6 @@ def fix_plan(folder: Path, identity: Identity, allow_edits: bool) -> None:
             identity.refuse_changes_since(old, folder, allow_edits)
             if not (allow_edits and identity.edited_files(old)):
                 return
+            format1.keep_mark(folder)
             identity = replace(old, code=identity.code)
         write_text(path, yaml.safe_dump(vars(identity), sort_keys=False))

@@ -25,8 +25,9 @@ class Request(NamedTuple):
 
 def reopen(request: Request) -> tuple[Task, GraphDataModule]:
     task = restore(request.checkpoint, request.run, request.allow_edits)
-    # Only label propagation needs to know the run's own data in another place, and finding out reads it twice.
-    if request.as_own and (task.propagation or not request.named_files):
+    # Only a model that reads training labels must know the run's own data in another place. Finding out reads it twice.
+    label_inputs = getattr(task.network, "label_inputs", False)
+    if request.as_own and (task.propagation or label_inputs or not request.named_files):
         if data := _own_data(request, request.as_own):
             return task, data.for_model(task.spec)
         if not request.named_files:
@@ -40,6 +41,8 @@ def reopen(request: Request) -> tuple[Task, GraphDataModule]:
         trained = "directed" if task.spec["directed"] else "undirected"
         raise UserError(f"The model was trained on {trained} edges, and this data is not read so. See --data.directed.")
     _refuse_missing_inputs(request.checkpoint.get("inputs", []), data)
+    if label_inputs:
+        log.info("On new data the model is shown no labels. To let it use those of this graph, train on this graph.")
     return task, data
 
 

@@ -15,7 +15,6 @@ from hoplight.training.board import save_figure
 from hoplight.workflows import formats
 
 FILES = ("runs.csv", "summary.csv", "summary.md", "summary.tex", "summary.png")
-NO_EDGES = "linear, no edges"
 LEGEND = "Mean ± standard deviation over runs; paired difference from the best row, with its 95% interval."
 
 

@@ -90,4 +90,5 @@ def in_worker(gpus: int | None) -> dict[str, Any]:
         "trainer.devices": "auto",
         "trainer.num_nodes": 1,
         "trainer.enable_progress_bar": False,
+        "baselines": False,
     }

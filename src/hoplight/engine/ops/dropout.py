@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from hoplight.engine.ops.memory import empty
+from hoplight.engine.ops.sparse import Csr
 
 LEVELS = 2**16  # so p is met to within 1e-5
 PIECE = 2**17  # elements drawn at once, which stay in the cache
@@ -40,9 +41,11 @@ def dropout(x: Tensor, p: float) -> Tensor:
 
 
 class Dropout(nn.Dropout):
-    """`nn.Dropout` with the fast mask."""
+    """`nn.Dropout` with the fast mask. It also takes sparse features."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
+    def forward(self, x: Any) -> Any:
+        if not self.training or self.p == 0:
             return x
+        if isinstance(x, Csr):
+            return Csr(x.sparsity, self.forward(x.values))
         return dropout(x, self.p) if self.p < 1 else x * 0

@@ -32,19 +32,23 @@ class Molecules(NamedTuple):
 def featurise(smiles: list[str], scaffolds: bool, explicit: bool = False) -> Molecules:
     """`explicit` adds hydrogens as atoms and writes aromatic rings as single and double bonds."""
     require("rdkit", "smiles")
-    work = partial(_chunk, scaffolds=scaffolds, explicit=explicit)
-    jobs = [(start, smiles[start : start + CHUNK]) for start in range(0, len(smiles), CHUNK)]
-    with ExitStack() as stack:
-        apply: Any = map
-        if len(jobs) > 4 and sys.platform == "linux":  # only forked workers start fast enough to help
-            workers = min(len(os.sched_getaffinity(0)), len(jobs) // 2)
-            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), die_with, (os.getpid(),))
-            apply = stack.enter_context(pool).map
-        done = list(tqdm(apply(work, jobs), "Molecules", len(jobs), unit_scale=CHUNK, delay=1, file=sys.stdout))
+    done = in_chunks(partial(_chunk, scaffolds=scaffolds, explicit=explicit), smiles, "Molecules")
     sizes, atoms, bonds = (np.concatenate([part[index] for part in done]) for index in range(3))
     unreadable = {row: why for part in done for row, why in part.unreadable.items()}
     cores, names = ([text for part in done for text in part[index]] for index in (3, 4))
     return Molecules(sizes, atoms, bonds, cores, names, unreadable)
+
+
+def in_chunks(work: Any, smiles: list[str], title: str) -> list[Any]:
+    """`work((first row, some molecules))` for every chunk."""
+    jobs = [(start, smiles[start : start + CHUNK]) for start in range(0, len(smiles), CHUNK)]
+    with ExitStack() as stack:
+        apply: Any = map
+        if len(jobs) > 4 and sys.platform == "linux":  # Only forked workers start fast enough to help.
+            workers = min(len(os.sched_getaffinity(0)), len(jobs) // 2)
+            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), die_with, (os.getpid(),))
+            apply = stack.enter_context(pool).map
+        return list(tqdm(apply(work, jobs), title, len(jobs), unit_scale=CHUNK, delay=1, file=sys.stdout))
 
 
 def _chunk(job: tuple[int, list[str]], scaffolds: bool, explicit: bool) -> Molecules:

@@ -1,0 +1,1 @@
+"""Methods that need no neural network, against which every score is shown."""
