@@ -1,10 +1,14 @@
-# Chosen on validation scores; see docs/results.md.
+# GRAND (Feng et al., 2020). Chosen on validation scores; see docs/results.md.
 data: citeseer
-model: gcn
-model.dropout: 0.8
-model.hidden_channels: 256
-model.input_dropout: 0.5
-model.weight_decay: 0.001
-model.propagation: correct_and_smooth  # smoothing alone
-model.propagation_args: {num_correction_layers: 1, correction_alpha: 0.0, autoscale: false, smoothing_alpha: 0.7}
-trainer.max_epochs: 300
+model: grand
+model.order: 2
+model.hidden_channels: 64
+model.feature_dropout: 0.7
+model.input_dropout: 0.0
+model.dropout: 0.2
+task.samples: 2
+task.temperature: 0.3
+task.consistency: 1.0
+task.warmup: 300
+trainer.max_epochs: 800
+trainer.check_val_every_n_epoch: 2

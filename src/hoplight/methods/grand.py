@@ -67,15 +67,22 @@ class GrandTask(Task):
         samples: Random outputs a step.
         temperature: Below 1, it sharpens the mean that they should agree with.
         consistency: The weight of that loss.
+        warmup: Epochs over which that weight rises from 0. Too early, it can make every node agree on one class.
     """
 
     def __init__(
-        self, *args: Any, samples: int = 4, temperature: float = 0.5, consistency: float = 1.0, **kwargs: Any
+        self,
+        *args: Any,
+        samples: int = 4,
+        temperature: float = 0.5,
+        consistency: float = 1.0,
+        warmup: int = 0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         if (self.spec["level"], self.spec["kind"]) != ("node", "classes"):
             raise UserError("GRAND classifies the nodes of one graph. Choose another --model for this data.")
-        self.samples, self.temperature, self.consistency = samples, temperature, consistency
+        self.samples, self.temperature, self.consistency, self.warmup = samples, temperature, consistency, warmup
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         logits = [self.network(batch) for _ in range(self.samples)]  # These have a row for every node.
@@ -86,4 +93,5 @@ class GrandTask(Task):
         sharpened = F.normalize(probabilities.mean(0).detach() ** (1 / self.temperature), p=1, dim=-1)
         disagreement = (probabilities - sharpened).square().sum(-1).mean()
         self.log("train/disagreement", disagreement)
-        return supervised + self.consistency * disagreement
+        rise = min(1, (self.current_epoch + 1) / (self.warmup + 1))
+        return supervised + rise * self.consistency * disagreement
