@@ -96,3 +96,12 @@ def test_graphs_use_their_edge_features_if_they_have_any():
         graphs = [graph if keeps else graph.update({"edge_attr": None}) for graph in custom.clouds()]
         hoplight.train(data=graphs, trainer={"max_epochs": 1, "logger": False}, out=name)
         assert ("edge_attr" in hoplight.load(name).network.inputs) == keeps
+
+
+@pytest.mark.parametrize(("flags", "unit"), [(["--experiment=arxiv-ogb"], False), (["--data=arxiv"], True)])
+def test_ogbs_sage_has_no_l2_normalisation(flags, unit):
+    flags = [*flags, f"--data.path={samples.arxiv_zip()}"]
+    _, task = samples.build(*flags, "--model=sage")
+    assert [block.layer.normalize for block in task.network.blocks] == [unit, unit, False]
+    assert samples.build(*flags, "--model=torch_geometric.nn.GCNConv")[1].network.blocks[0].layer.normalize
+    assert samples.build(*flags, "--model=custom.Net")

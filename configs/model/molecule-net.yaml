@@ -7,7 +7,9 @@ model:
   norm: batch
   pooling: sum_and_mean
   head: [128]
-  dropout: 0.1
+  hidden_channels: 96
+  dropout: 0.0
+  graph_dropout: 0.4
   lr: 0.003
   schedule: cosine
 data:

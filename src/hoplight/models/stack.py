@@ -43,6 +43,7 @@ class Stack(nn.Module):
         activation: After the norm, and in the head.
         dropout: After the activation, except just before pooling.
         input_dropout: On the input features.
+        graph_dropout: On the features of whole graphs, such as descriptors.
         input_linear: Begin with a Linear to the first width.
         residual: Add to each layer's output a Linear of its input (true), or the input itself where the widths agree.
         pooling: How a graph's nodes become one vector. Unused on node-level data.
@@ -50,7 +51,8 @@ class Stack(nn.Module):
         heads: Attention heads, which share a layer's width. A layer that gives logits has one.
         edge_features: Give the data's edge features to the layers. With auto, if it has any.
         layer_args: Further arguments of the layer's class.
-        unit_logits: Let a layer that scales its rows to length 1 do so to the logits too.
+        unit_rows: Let a layer that scales its rows to length 1, as GraphSAGE does, do so.
+        unit_logits: Let it do so to the logits too.
     """
 
     def __init__(
@@ -75,15 +77,19 @@ class Stack(nn.Module):
         edge_features: bool | Literal["auto"] = False,
         layer_args: dict[str, Any] | None = None,
         unit_logits: bool = False,
+        unit_rows: bool = True,
+        graph_dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        _check_rates(dropout=dropout, input_dropout=input_dropout)
+        _check_rates(dropout=dropout, input_dropout=input_dropout, graph_dropout=graph_dropout)
         _check_sizes(MAX_WIDTH, hidden_channels=hidden_channels, head=head, heads=heads)
         _check_sizes(MAX_LAYERS, num_layers=num_layers)
         uses_edges = bool(edge_dim) if edge_features == "auto" else bool(edge_features)
         if uses_edges and not edge_dim:
             raise UserError("--model.edge_features is on, but the data has no edge features. Turn it off.")
         layer_class, layer_args = resolve_class(layer, nn.Module, "layer"), layer_args or {}
+        if not unit_rows and gives_unit_rows(layer_class, layer_args):
+            layer_args = layer_args | {"normalize": False}
         self.pooling = pooling if level == "graph" else None
         self.graph_dim = graph_dim
         has_head = level == "graph" or head is not None
@@ -94,7 +100,7 @@ class Stack(nn.Module):
             before, conv = build_layer(layer_class, in_width, out_width, heads, used_edge_dim, arguments)
             return Block(before, conv, _skip(residual, in_width, out_width), uses_edges, *after)
 
-        self.input_dropout = Dropout(input_dropout)
+        self.input_dropout, self.graph_dropout = Dropout(input_dropout), Dropout(graph_dropout)
         self.stem = Linear(in_channels, hidden[0]) if input_linear and hidden else None
         self.widths = [in_channels if self.stem is None else hidden[0], *hidden]
         self.blocks: Any = nn.ModuleList()
@@ -136,7 +142,7 @@ class Stack(nn.Module):
         if embeddings:
             return x
         if self.graph_dim:
-            x = torch.cat([x, attribute(data, "graph_features").to(x)], dim=1)
+            x = torch.cat([x, self.graph_dropout(attribute(data, "graph_features").to(x))], dim=1)
         return self.head(x)
 
     def pass_messages(self, data: Data, x: Any, embeddings: bool) -> Any:

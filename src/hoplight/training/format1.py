@@ -26,6 +26,8 @@ LATER_OPTIONS = {
     "model.keep_epoch": "best",
     "model.class_weights": None,
     "model.schedule": None,
+    "model.unit_rows": True,
+    "model.graph_dropout": 0.0,
     "data.descriptors": False,
     "task.class_path": "hoplight.tasks.Task",
     "lr_interval": "epoch",
@@ -34,7 +36,7 @@ LATER_OPTIONS = {
     "data.node_inputs": None,
 }
 # What its presets had, where today's differ. Its default model was always gcn.
-PRESETS = {"mutag": {"model.schedule": None, "model.keep_epoch": "best", "model.lr": 0.005, "trainer.max_epochs": 200}}
+PRESETS = {"mutag": {"model.keep_epoch": "best", "trainer.max_epochs": 200}}
 MARK = ".format1"
 UNHASHED = (
     "torch.",
