@@ -35,6 +35,7 @@ def run_page(page, monkeypatch):
     [
         ("training.md", "logs/*/result.json"),
         ("data.md", "predictions.csv"),
+        ("links.md", "best_links.csv"),
         ("evaluating.md", "table/summary.tex"),
         ("explaining.md", "classifier/explain/item-3.pdf"),
     ],
@@ -42,6 +43,7 @@ def run_page(page, monkeypatch):
 def test_page(page, made, monkeypatch):
     samples.tables()
     samples.molecules()
+    samples.write_rows("pairs.csv", samples.rows()[1][:5])
     run_page(page, monkeypatch)
     assert list(Path().glob(made))
 

@@ -15,6 +15,7 @@ from hoplight.engine.ops import backend
 from hoplight.engine.ops.attention import attend
 from hoplight.engine.ops.cpu.loops import parallel
 from hoplight.engine.ops.dropout import Dropout, draw_mask, dropout
+from hoplight.engine.ops.pairs import crossed_dots, pair_product, shared_columns
 from hoplight.engine.ops.sparse import Csr, Sparsity, csr_product, spmm
 from hoplight.engine.ops.unit import unit_rows_
 
@@ -173,3 +174,19 @@ def test_masks_have_their_rate_and_are_independent(p):
     assert torch.stack(shifted).corrcoef()[0, 1:].abs().max() < noise
     torch.manual_seed(0)
     assert torch.equal(draw_mask(like, p)[0], first)
+
+
+@pytest.mark.parametrize("count", [0, 1, 300])
+def test_kernels_on_pairs(device, count):
+    first, second = leaf(30, 7, device=device), leaf(30, 7, device=device)
+    u, v = pairs = torch.randint(30, (2, count), device=device)
+    assert_same(pair_product(first, second, pairs), first[u] * second[v], [first, second])
+
+    x, y = first.detach(), second.detach()
+    grams = [x @ x.T, (x @ y.T + y @ x.T) / 2, y @ y.T]
+    torch.testing.assert_close(crossed_dots(pairs, x, y), torch.stack([gram[u, v] for gram in grams], dim=1))
+
+    dense = torch.rand(30, 50, device=device) < torch.linspace(0, 1, 30, device=device)[:, None]
+    ptr, col = shared_columns(pairs, Sparsity.of(*dense.nonzero().T, 30, 50)[0])
+    both = dense[u] & dense[v]
+    assert torch.equal(ptr.diff(), both.sum(1)) and torch.equal(col, both.nonzero()[:, 1])

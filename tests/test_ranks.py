@@ -78,7 +78,7 @@ def test_python_starts_ranks_on_the_cpu_that_share_seed_nodes(capfd):
 
 def test_two_machines_one_dies_and_the_run_resumes_on_any_number(start):
     samples.npz()
-    flags, port = [*NODES, *EXACT], free_port()
+    flags, port = [*NODES, *EXACT, "--model.schedule=null"], free_port()  # Its length changes below.
     command = ["train", *flags, "--trainer.num_nodes=2", "--timeout=60", "--trainer.max_epochs=100000", "--out=many"]
     first, second = (
         start(

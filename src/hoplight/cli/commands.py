@@ -55,6 +55,11 @@ def predict(args: list[str], write: bool = True) -> Any:
     with speaking():
         own, request = read_request(usage.Predict, args)
         out = own.out or ("predictions.csv" if write else None)
+        if request.checkpoint["hyper_parameters"]["spec"]["level"] == "pair":
+            workflow = fast_import("hoplight.workflows.predict_links")
+            return workflow.predict_links(request, out, own.pairs, own.top, own.embeddings, own.gpus)
+        if own.pairs or own.top:
+            raise UserError("--data.pairs and --top are for a run of --task link. Leave them out.")
         return fast_import("hoplight.workflows.predict").predict(request, out, own.embeddings, own.gpus)
 
 

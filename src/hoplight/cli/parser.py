@@ -63,12 +63,11 @@ def _is_layer(name: str) -> bool:
 
 def _default_model(flags: Flags) -> str:
     options = presets.merge(flags, _is_layer)
-    if reference := _data_class(options).reference_model:
-        return reference
     for key in [key for key in options.origin if key.startswith("model.")]:  # They are for the model to be chosen.
         options.pop(key)
     options.outranked.clear()
-    return build_data(_checked(options, strict=False)).default_model()
+    data = build_data(_checked(options, strict=False))
+    return data.reference_model or data.default_model()
 
 
 def _restore_presets(options: Options, earlier: dict[str, dict[str, Any]]) -> None:
@@ -123,7 +122,8 @@ def _drop_stack_presets(options: Options, model: type) -> None:
     """The data's preset shapes our stack. A whole model keeps its own defaults, but gets a size that it must have."""
     sizes = {"hidden_channels": options.value("model.hidden_channels"), "num_layers": 3}
     for name in constructor_arguments(Stack):
-        if 0 <= options.precedence(f"model.{name}") <= presets.DATA_PRESET:
+        from_a_recipe = name == "unit_rows" and name not in constructor_arguments(model)  # It suits any layer.
+        if 0 <= options.precedence(f"model.{name}") <= presets.DATA_PRESET or from_a_recipe:
             sizes[name] = options.pop(f"model.{name}")
     for name in "hidden_channels", "num_layers":
         argument = constructor_arguments(model).get(name)

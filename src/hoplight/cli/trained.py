@@ -17,6 +17,7 @@ from hoplight.workflows.reopen import Request
 TABLES = (".csv", ".tsv", ".txt", ".smi", ".gz", ".parquet", ".pq", ".sdf", ".xlsx")
 # These describe the training files, not files like them.
 OF_THE_FILE = {"target", "split", "group", "features", "ignore", "categorical", "node_header", "edge_header", "fold"}
+OF_THE_FILE |= {"time", "links"}
 OF_ANY_READER = ("data.directed", "data.batch_size")
 
 
@@ -63,7 +64,7 @@ def _take_flags(schema: type[Own], args: list[str]) -> tuple[Own, dict[str, str]
     command = schema.__name__.lower()
     if not args or args[0].startswith("--"):
         raise UserError(f"Name the run first: hoplight {command} RUN [OPTIONS].")
-    own, flags = take(schema, parse_flags(args[1:]))
+    own, flags = take(schema, [("pairs" if key == "data.pairs" else key, text) for key, text in parse_flags(args[1:])])
     for key, _ in flags:
         if key.partition(".")[0] != "data":
             hint = nearest(f"--{key}", (f"--{field.name}" for field in fields(schema)))  # type: ignore[arg-type]

@@ -22,7 +22,7 @@ usage: hoplight train [--model NAME] [--data NAME] [OPTIONS]
 
   --model NAME       {model}, or the import path of a layer or a whole model
   --data NAME        {data}, or an import path
-  --task CLASS       the import path of a Task subclass
+  --task NAME        link, or the import path of a Task subclass
   --experiment NAME  {experiment}
   --config FILE      your own YAML file of options
   --gpus N           N ranks; on the CPU if there is no GPU
@@ -81,6 +81,8 @@ class Predict:
     For new data, give --data.path, or --data.edges and --data.nodes. Other --data.* options work too."""
 
     out: Path | None = option(None, "FILE", ".csv or .parquet (predictions.csv)")
+    pairs: Path | None = option(None, "FILE", "for links: score these pairs; also --data.pairs")
+    top: int | None = option(None, "K", "for links: list each node's K best missing links")
     embeddings: bool = option(False, "", "add a column for each dimension of the embedding")
     gpus: int = option(1, "N", "0 stays on the CPU", least=0)
     allow_edits: bool = option(False, "", "go on although the model's code has changed")

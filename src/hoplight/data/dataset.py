@@ -9,20 +9,22 @@ import torch
 from torch import Tensor
 
 from hoplight.data.attributes import Attribute
+from hoplight.data.cache import digest
 from hoplight.data.columns import Columns
 from hoplight.data.encoded import count_targets
 from hoplight.engine.graph import Graph
 from hoplight.engine.ops.sparse import Sparsity, offsets
 from hoplight.messages import UserError
 
-Kind = Literal["classes", "labels", "values"]
+Kind = Literal["classes", "labels", "values", "links"]
+Level = Literal["node", "graph", "pair"]
 NARROW = 256  # Targets whose mean is this many times their spread lose too much of it in float32.
 MAX_DEGREE = 32  # degree features tell degrees apart up to here
 
 
 @dataclass
 class Dataset:
-    """One graph whose items are its nodes or, with `graph_ptr`, many graphs that are the items."""
+    """One graph whose items are its nodes or some `pairs` of them. With `graph_ptr`, many graphs that are the items."""
 
     ptr: Tensor
     col: Tensor
@@ -34,6 +36,10 @@ class Dataset:
     classes: list[str]  # the classes' names, or the targets'
     edges: Columns | None = None  # a row for each entry
     graph_ptr: Tensor | None = None  # graph g has the nodes graph_ptr[g]:graph_ptr[g + 1]
+    pairs: Tensor | None = None  # [2, items]
+    sides: Tensor | None = None  # In a bipartite graph, 0 for each source and 1 for each destination.
+    listed_edges: Tensor | None = None  # [2, rows]: the edges as a file lists them, if it gives them a split
+    listed_stages: Tensor | None = None  # that split, coded as in `splits`
     splits: Tensor | None = None  # [given splits, items]: 0 train, 1 val, 2 test, -1 unused
     groups: Tensor | None = None  # items of one group stay on one side of a split
     copies: Tensor | None = None  # So do items with the same number here, which are one thing measured twice.
@@ -49,9 +55,15 @@ class Dataset:
     hashes: dict[str, str] = field(default_factory=dict)  # of the content
 
     @property
-    def level(self) -> Literal["node", "graph"]:
+    def level(self) -> Level:
         """What the items are."""
+        if self.pairs is not None:
+            return "pair"
         return "node" if self.graph_ptr is None else "graph"
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.ptr) - 1
 
     def graph(self) -> Graph:
         return Graph(Sparsity(self.ptr, self.col, len(self.ptr) - 1), dict(self.entries), symmetric=not self.directed)
@@ -62,6 +74,13 @@ class Dataset:
 
     def item_ids(self) -> list[str]:
         return [str(i) for i in range(len(self.y))] if self.ids is None else json.loads(self.ids.numpy().tobytes())
+
+    def node_ids(self) -> list[str]:
+        """Of one graph."""
+        return [str(node) for node in range(self.num_nodes)] if self.ids is None else self.item_ids()
+
+    def nodes_hash(self) -> str:
+        return digest([self.num_nodes, self.ids])[:12]
 
     def molecules(self) -> list[str]:
         """Each graph's SMILES, or "" if it is unreadable."""
@@ -114,12 +133,22 @@ def assemble(
         rest["graph_ptr"] = offsets(graph_sizes)
         if (empty := int((graph_sizes == 0).sum()) - len(rest.get("unreadable", ()))) > 0:
             notes.append(f"{empty:,} graphs have no nodes. They are kept, and pool to zeros.")
+    elif "sides" not in rest:
+        rest["sides"] = _sides(edge_index, num_nodes)
     if ids is not None:
         rest["ids"] = as_bytes(ids)
     sparsity = graph.sparsity
     return Dataset(
         sparsity.ptr, sparsity.col, graph.entries, directed, nodes, y, kind, classes, edges, notes=notes, **rest
     )
+
+
+def _sides(edge_index: Tensor, num_nodes: int) -> Tensor | None:
+    """If no node is both a source and a destination. A node without edges is on neither side, and gets 2."""
+    is_source, is_destination = (ends.bincount(minlength=num_nodes) > 0 for ends in edge_index)
+    if (is_source & is_destination).any():
+        return None
+    return torch.full([num_nodes], 2, dtype=torch.int8).masked_fill_(is_source, 0).masked_fill_(is_destination, 1)
 
 
 def refuse(bad: Tensor, message: str, first: int = 0) -> None:

@@ -59,7 +59,9 @@ class KnownLabels:
         return batch.with_attribute("known_labels", partial(self._beside_features, batch, hidden))
 
     def training_steps(self, batches: Iterable[GraphData]) -> Iterator[GraphData]:
-        return (self.shown_in(batch, batch.item_ids) for batch in batches)  # type: ignore[arg-type]
+        for batch in batches:
+            predicted = batch.item_ids if batch.share.step_items is None else batch.share.step_items
+            yield self.shown_in(batch, torch.as_tensor(predicted))
 
     def _beside_features(self, batch: GraphData, hidden: Tensor) -> Tensor:
         return self.rows(batch.original("n_id").cpu(), hidden.cpu()).to(batch.original("x"))

@@ -39,7 +39,7 @@ class Loader:
         if world == 1 or len(items) < world:  # Few models can take an empty batch, so a tiny step is not split.
             return items, Share(step_targets if rank == 0 else 0, step_targets, spare=rank > 0)
         own = items[rank::world]
-        return own, Share(int(self.data.targets[own].sum()), step_targets, split=True)
+        return own, Share(int(self.data.targets[own].sum()), step_targets, split=True, step_items=items)
 
 
 class Repeated:

@@ -1,7 +1,7 @@
 """The LightningDataModule that every source extends. A source only says which files it needs and how to read them."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count
@@ -47,9 +47,11 @@ class GraphDataModule(LightningDataModule):
         train_transform: Applied to a graph each time that it is trained on. It is named in the same way.
         node_inputs: Node attributes, such as pos, to add to the features x.
         descriptors: For molecules, give the model RDKit's descriptors and a Morgan fingerprint, as graph_features.
+        links: For --task link, a published split of the edges: a folder or zip archive in HeaRT's layout.
     """
 
     trained: Spec | None = None  # A trained model's spec, when this is new data to predict on.
+    reads_links = False  # If so, the edges are to be predicted, and `read` need not find any labels.
     reference_model: ClassVar[str | None] = None  # What a benchmark trains if no --model is named.
 
     def __init__(
@@ -63,6 +65,7 @@ class GraphDataModule(LightningDataModule):
         train_transform: Any = None,
         node_inputs: list[str] | str | None = None,
         descriptors: bool = False,
+        links: str | None = None,
     ) -> None:
         super().__init__()
         for name, value, least in ("batch_size", batch_size, 1), ("folds", folds, 2), ("split_seed", split_seed, 0):
@@ -74,7 +77,7 @@ class GraphDataModule(LightningDataModule):
         self.folds, self.fold, self.split_seed = folds, fold, split_seed
         self.pre_transform, self.train_transform = name_of(pre_transform), name_of(train_transform)
         self.node_inputs = node_inputs.split(",") if isinstance(node_inputs, str) else node_inputs or []
-        self.descriptors = descriptors
+        self.descriptors, self.links = descriptors, links
         self._seed = torch.initial_seed()  # So `seed_everything` governs the shuffling, as it does a DataLoader's.
         self._placed: dict[tuple[Any, ...], Any] = {}
 
@@ -112,7 +115,22 @@ class GraphDataModule(LightningDataModule):
 
     @cached_property
     def split(self) -> Split:
-        return split(self.dataset, self.folds, self.fold, self.split_seed)
+        return self.split_of(self.fold)
+
+    def split_of(self, fold: int) -> Split:
+        return split(self.dataset, self.folds, fold, self.split_seed)
+
+    def labels_of(self, stage: str) -> Tensor:
+        """What the outputs of a stage are scored against."""
+        return self.dataset.y[self.split[stage]]
+
+    def protocol(self) -> str:
+        """What else a reader must know to understand the scores."""
+        return ""
+
+    def sources(self) -> list["GraphDataModule"]:
+        """The data modules whose code makes the batches."""
+        return [self]
 
     @cached_property
     def spec(self) -> Spec:
@@ -143,6 +161,13 @@ class GraphDataModule(LightningDataModule):
             other.trained = spec
             for name in "dataset", "split", "_cache_key":
                 vars(other).pop(name, None)
+        return other
+
+    def for_links(self) -> Self:
+        other = copy.copy(self)
+        other.reads_links = True
+        for name in "dataset", "split", "spec", "_cache_key":
+            vars(other).pop(name, None)
         return other
 
     def with_split(self, parts: Split) -> Self:
@@ -195,8 +220,7 @@ class GraphDataModule(LightningDataModule):
         # A model that can run on pieces of the graph does not rely on the nodes' numbers.
         renumber = getattr(network, "hops", None) is not None
         placement = (model.device, model.dtype, renumber) if model else (torch.device("cpu"), torch.float32, False)
-        epoch = partial(getattr, self.trainer, "current_epoch") if self.trainer else count().__next__
-        seed = ranks.from_first(lambda: self._seed)
+        seed, epoch = self.epoch_keys()
         shuffled = train and not getattr(self.trainer, "overfit_batches", 0)
         shuffle = (lambda: np.random.default_rng([seed, epoch()])) if shuffled else None
 
@@ -220,6 +244,11 @@ class GraphDataModule(LightningDataModule):
             if placement not in self._placed:
                 self._placed[placement] = self._place(self.encoded(), *placement)
             return batches(self._placed[placement], items)
+
+    def epoch_keys(self) -> tuple[int, Callable[[], int]]:
+        """What an epoch's random draws depend on: a seed that all ranks share, and a function that gives the epoch."""
+        epoch = partial(getattr, self.trainer, "current_epoch") if self.trainer else count().__next__
+        return ranks.from_first(lambda: self._seed), epoch
 
     def known_labels(self, network: Any) -> KnownLabels | None:
         """The training labels, if the network asks for them. New data has none."""

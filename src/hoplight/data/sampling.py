@@ -62,6 +62,14 @@ class Sampler:
             self.whole, Sparsity(ptr, self.local.index_select(0, col), len(sources)), entries, boost
         ), sources
 
+    def neighbourhood(self, seeds: Tensor, fanouts: list[int]) -> tuple["Hops", Tensor]:
+        """A hop for each layer, and the first layer's sources."""
+        nodes, graphs = seeds, []
+        for fanout in fanouts:  # This goes outwards from the seeds, so the last layer's hop comes first.
+            graph, nodes = self.hop(nodes, fanout)
+            graphs.append(graph)
+        return Hops(graphs[::-1]), nodes
+
     def number(self, targets: Tensor, col: Tensor) -> Tensor:
         """Number the distinct nodes in `self.local`, targets first, in time that does not grow with the graph."""
         position = torch.arange(len(col), device=col.device)
@@ -97,13 +105,11 @@ class NeighbourLoader(Loader):
             yield self.build(torch.tensor(items, device=self.data.device), share)
 
     def build(self, seeds: Tensor, share: Share) -> GraphData:
-        data, nodes, graphs = self.data, seeds, []
-        for fanout in self.fanout:  # This goes outwards from the seeds, so the last layer's hop comes first.
-            graph, nodes = self.hops.hop(nodes, fanout)
-            graphs.append(graph)
+        data = self.data
+        hops, nodes = self.hops.neighbourhood(seeds, self.fanout)
         x = data.x.index_select(0, nodes.cpu()).to(data.device, data.dtype)
         makers = {"x": lambda: x, "y": lambda: data.y[seeds], **data.node_makers(nodes)}
-        return GraphData.lazy(makers, Hops(graphs[::-1]), seeds, share=share)
+        return GraphData.lazy(makers, hops, seeds, share=share)
 
 
 class Layerwise:

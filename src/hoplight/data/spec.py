@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import torch
 from torch import Tensor
 
 from hoplight.data.attributes import Attribute
 from hoplight.data.columns import Columns, Encoding, width
-from hoplight.data.dataset import Dataset, Kind
+from hoplight.data.dataset import Dataset, Kind, Level
 from hoplight.data.descriptors import BITS, encode_molecules
 from hoplight.data.encoded import Encoded
 from hoplight.messages import UserError
@@ -18,7 +18,7 @@ from hoplight.messages import UserError
 class Spec(TypedDict):
     """All that a model needs to know of its data, as plain values that a checkpoint can carry."""
 
-    level: Literal["node", "graph"]
+    level: Level
     kind: Kind
     classes: list[str]
     metric: str | None

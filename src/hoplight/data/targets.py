@@ -130,3 +130,8 @@ def from_classes(origin: object, y: Tensor, classes: list[str], task: TaskName |
             "Check the target, or settle it with --data.task regression or classification."
         )
     return {"y": y, "classes": classes, "kind": "classes", "metric": "auroc" if len(classes) == 2 else None}
+
+
+def no_labels(items: int) -> dict[str, Any]:
+    """The `y`, `classes` and `kind` arguments of `assemble`, for a graph whose links are to be predicted."""
+    return {"y": torch.full([items], -1), "classes": [], "kind": "classes"}

@@ -14,7 +14,7 @@ from torch import Tensor
 from hoplight.data import Columns, Dataset, assemble
 from hoplight.data.sources import MAX_BYTES, Archive
 from hoplight.data.splits import given_split
-from hoplight.data.targets import from_numbers, without_marks
+from hoplight.data.targets import from_numbers, no_labels, without_marks
 from hoplight.datasets.extras import extra_attributes
 from hoplight.datasets.file import FileDataModule
 from hoplight.messages import UserError
@@ -80,9 +80,11 @@ class NpzDataModule(FileDataModule):
         if (edge_index != edge_index.long()).any():
             raise ValueError("edges must be whole numbers")
 
+        if self.reads_links:
+            return self._without_labels(origin, arrays, x, edge_index, weight)
         y = get(*LABELS)
         if y is None and not self.trained:
-            raise UserError(f"{origin} has no labels. Store them as y, node_labels or labels.")
+            raise UserError(f"{origin} has no labels. Store them as y, node_labels or labels, or give --task link.")
         nodes = len(x) if x is not None else int(arrays["num_nodes"]) if "num_nodes" in arrays else len(y)
         if y is None:
             width = 1 if self.trained["kind"] == "classes" else len(self.trained["classes"])  # type: ignore[index]
@@ -111,6 +113,25 @@ class NpzDataModule(FileDataModule):
         others = {name: values for name, values in arrays.items() if name not in KNOWN}
         graph_sizes = torch.tensor([nodes]) if sizes is None else sizes.long()
         return replace(dataset, attributes=extra_attributes(others, edge_index.long(), graph_sizes, self.directed))
+
+    def _without_labels(self, origin: object, arrays: Any, x: Any, edge_index: Tensor, weight: Any) -> Dataset:
+        if len(arrays.get("graph_sizes", ())) > 1:
+            raise UserError(f"{origin} holds many graphs, but links are predicted within one. Drop --task link.")
+        sizes = [len(arrays[name]) for name in (*FEATURES, *LABELS) if name in arrays]
+        nodes = len(x) if x is not None else int(arrays.get("num_nodes", max([int(edge_index.max()) + 1, *sizes])))
+        edge_attr = torch.tensor(arrays["edge_attr"]) if "edge_attr" in arrays else None
+        dataset = assemble(
+            origin,
+            edge_index,
+            _columns(x, "node", False) or nodes,
+            **no_labels(nodes),
+            edge_weight=weight,
+            edges=_columns(edge_attr, "edge", False),
+            directed=self.directed,
+        )
+        others = {name: values for name, values in arrays.items() if name not in KNOWN}
+        attributes = extra_attributes(others, edge_index.long(), torch.tensor([nodes]), self.directed)
+        return replace(dataset, attributes=attributes)
 
 
 def _csr(arrays: Mapping[str, np.ndarray], name: str) -> Any:

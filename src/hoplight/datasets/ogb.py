@@ -10,7 +10,7 @@ from hoplight.data import Columns, Dataset, assemble
 from hoplight.data.dataset import as_bytes, refuse
 from hoplight.data.sources import Archive
 from hoplight.data.splits import given_split
-from hoplight.data.targets import from_numbers, without_marks
+from hoplight.data.targets import from_numbers, no_labels, without_marks
 from hoplight.datasets.file import FileDataModule
 from hoplight.engine.ops.sparse import offsets
 
@@ -32,6 +32,14 @@ class OGBDataModule(FileDataModule):
 
         many = bool(archive.matches("raw/graph-label.csv*"))
         items = len(sizes) if many else int(sizes.sum())
+        if self.reads_links and not many:
+            return assemble(
+                where,
+                (pairs + offsets(sizes)[graph, None]).T,
+                self.columns(archive, "node", items, many) or items,
+                **no_labels(items),
+                directed=self.directed,
+            )
         labels = archive.numbers(f"raw/{'graph' if many else 'node'}-label.csv*", items, gaps=True)
         labels = (
             labels

@@ -107,7 +107,7 @@ def to_arrays(source: Any, origin: str = "The PyG data", trained: Any = None) ->
             )
         if edges.numel() and not 0 <= edges.min() <= edges.max() < graph.num_nodes:
             raise UserError(f"{origin}: graph {index} has an edge to a node that it does not have. Correct it.")
-    one = trained["level"] == "node" if trained else _labels_nodes(graphs)
+    one = trained["level"] != "graph" if trained else _labels_nodes(graphs)
     if one and len(graphs) > 1:  # `batch` keeps each of them on one side of the split.
         try:
             graphs = [Data.from_dict(Batch.from_data_list(graphs).to_dict())]
@@ -135,7 +135,9 @@ def to_arrays(source: Any, origin: str = "The PyG data", trained: Any = None) ->
 
 
 def _labels_nodes(graphs: list[Data]) -> bool:
-    """Whether `y` has a row for each node. A graph's own targets are one row."""
+    """Whether `y` has a row for each node, or there is one graph and no `y`. A graph's own targets are one row."""
+    if len(graphs) == 1 and graphs[0].y is None:
+        return True
     rows = [np.shape(graph.y)[:1] for graph in graphs]
     return rows == [(graph.num_nodes,) for graph in graphs] and any(graph.num_nodes > 1 for graph in graphs)
 

@@ -8,7 +8,9 @@ from hoplight.data.sources import existing
 from hoplight.data.targets import TaskName
 from hoplight.datasets.tables.formats import GRAPHS, suffix_of
 from hoplight.datasets.tables.graph import read_graph
+from hoplight.datasets.tables.pairs import read_links
 from hoplight.datasets.tables.table import Column
+from hoplight.messages import UserError
 
 Some = int | list[int | str] | str | None
 
@@ -27,7 +29,8 @@ class TableDataModule(GraphDataModule):
         destination: The edge list's column of destinations.
         weight: The edge list's column of weights.
         graph_id: The column that says which graph a row belongs to.
-        split: A column of train, val and test; or random, to pass over such a column.
+        split: A column of train, val and test, in the edge list for --task link; or random, to pass over such a column.
+        time: For --task link, the edge list's column of times. The latest edges validate and test.
         group: A column whose groups must not be divided between splits.
         features: Use just these columns of the node table.
         ignore: Never use these columns of the node table.
@@ -65,6 +68,7 @@ class TableDataModule(GraphDataModule):
         edge_header: bool | None = None,
         bipartite: bool | None = None,
         allow_isolated: bool = False,
+        time: Column | None = None,
         **kwargs: Any,
     ) -> None:
         self.options: dict[str, Any] = {k: v for k, v in locals().items() if k not in ("self", "kwargs", "__class__")}
@@ -75,6 +79,8 @@ class TableDataModule(GraphDataModule):
 
     def files(self) -> list[Path]:
         edges = existing(self.options["edges"], "--data.edges")
+        if self.reads_links and self.options["nodes"] is None and suffix_of(edges) not in GRAPHS:
+            return [edges]
         has_nodes = self.options["nodes"] is None and suffix_of(edges) in GRAPHS
         nodes = edges if has_nodes else existing(self.options["nodes"], "--data.nodes")
         return (
@@ -84,4 +90,8 @@ class TableDataModule(GraphDataModule):
         )
 
     def read(self, *files: Path) -> Dataset:
+        if self.reads_links:
+            return read_links(files, self.options, self.trained)
+        if self.options["time"] is not None:
+            raise UserError("--data.time splits edges. Give --task link too, or leave it out.")
         return read_graph(files, self.options, self.trained)

@@ -62,6 +62,7 @@ class Share(NamedTuple):
     step_targets: int = 0  # on all ranks together
     split: bool = False  # Other ranks hold other rows of this step.
     spare: bool = False  # The step was too small to split, so this is a copy of rank 0's, and does not count.
+    step_items: Any = None  # the items of all ranks, where a rank's nodes include those that others predict
     without_labels: bool = False  # It repeats the step before, but shows no known label. It is scored apart.
 
 

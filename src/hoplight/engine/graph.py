@@ -13,7 +13,7 @@ from torch import Tensor
 
 from hoplight.engine.ops.attention import attend
 from hoplight.engine.ops.linear import linear
-from hoplight.engine.ops.sparse import Csr, Sparsity
+from hoplight.engine.ops.sparse import Csr, Sparsity, offsets
 from hoplight.messages import UserError
 
 Norm = Literal["sum", "mean", "mean.T", "gcn"]
@@ -176,6 +176,22 @@ class Graph:
             with torch.inference_mode(False):  # Training may reuse what an evaluation computed.
                 self._kept["constant", norm] = self.product(x, norm)
         return self._kept["constant", norm]
+
+    def degrees(self) -> Tensor:
+        """How many edges lead to each node."""
+        return self.sparsity.ptr.diff() - 1 + self.per_entry("count")[self.sparsity.ptr[:-1]]
+
+    def keeping(self, kept: Tensor) -> "Graph":
+        """With just these entries. Every self-loop's slot must be among them and, if it is symmetric, every reverse."""
+        chosen = kept.nonzero()[:, 0]
+        ptr = offsets(kept)[self.sparsity.ptr]
+        sparsity = Sparsity(ptr, self.sparsity.col.index_select(0, chosen), self.sparsity.num_cols)
+        entries = {name: values.index_select(0, chosen) for name, values in self.entries.items()}
+        if self.constant is None or self._sparse_constant is None:
+            return Graph(sparsity, entries, self.symmetric)
+        graph = Graph(sparsity, entries, self.symmetric, self.constant)
+        graph._sparse_constant = self._sparse_constant  # Finding it again would take longer than a step.
+        return graph
 
     def to(self, device: torch.device, dtype: torch.dtype, constant: Tensor | None = None) -> "Graph":
         entries = {name: moved(values, device, dtype) for name, values in self.entries.items()}

@@ -76,7 +76,7 @@ def _outputs(task: Task, batch: Any) -> Tensor:
     finally:
         for module, training in modes.items():
             module.training = training
-    expected = [len(batch.y), len(task.spec["classes"])]
+    expected = [len(batch.y), len(task.spec["classes"])] if batch.y.dim() == 1 else list(batch.y.shape)
     if list(out.shape) != expected:
         raise UserError(
             f"{name} gives {list(out.shape)} for {expected[0]} {task.spec['level']}s. "
@@ -94,7 +94,7 @@ def check_memory(model: Any, data: GraphDataModule, world: int, local_ranks: int
     inputs, *widths = model.widths
     floats_a_node = inputs + 2 * sum(widths) + 2 * max(widths)  # What backward keeps, and the gradients in flight.
     floats_an_edge = 0 if model.hops else max(widths)
-    need = 4 * (len(data.dataset.y) * floats_a_node + len(data.dataset.col) * floats_an_edge) / world
+    need = 4 * (data.dataset.num_nodes * floats_a_node + len(data.dataset.col) * floats_an_edge) / world
     have = torch.cuda.get_device_properties(0).total_memory if gpu else _host_memory() / local_ranks
     if need > have:
         more_ranks = f", --gpus {int(1.5 * world * need / have) + 1}" if gpu else ""

@@ -22,13 +22,13 @@ def as_graph_data(
     batch_size: int | None = None,
     **attributes: Any,
 ) -> GraphData:
-    if isinstance(x, GraphBatch) or isinstance(x, GraphData) and level == "node":
+    if isinstance(x, GraphBatch) or isinstance(x, GraphData) and level != "graph":
         return x
     if isinstance(x, Data):
         values, batch_size = dict(x), getattr(x, "num_graphs", None)
     else:
         values = {"x": x, "edge_index": edge_index, "batch": batch, **attributes}
-    if level == "node":
+    if level != "graph":
         return GraphData.of(values)
     if values.get("batch") is not None:
         values["num_nodes"] = len(values["batch"])

@@ -55,6 +55,20 @@ def r2(value: Tensor, y: Tensor) -> Tensor | None:
     return M.r2_score((value - centre) / y.std(), (y - centre) / y.std()) if _varies(y) else None
 
 
+def ranks(scores: Tensor) -> Tensor:
+    """Of each row's first score among the rest, from 1. A tie counts half, which torchmetrics does not offer."""
+    own, others = scores[:, :1], scores[:, 1:]
+    return 1 + (others > own).sum(1) + (others == own).sum(1).double() / 2
+
+
+def mean_reciprocal_rank(scores: Tensor, y: Tensor) -> Tensor:
+    return ranks(scores).reciprocal().mean()
+
+
+def hits(scores: Tensor, y: Tensor, at: int) -> Tensor:
+    return (ranks(scores) <= at).double().mean()
+
+
 def over_classes(score: Score) -> Score:
     """Of the second of two classes, or the mean of each class against the rest."""
 
@@ -108,6 +122,12 @@ METRICS: dict[str, dict[str, Metric]] = {
         "rmse": Metric(where_known(partial(M.mean_squared_error, squared=False)), higher_is_better=False),
         "mae": Metric(where_known(M.mean_absolute_error), higher_is_better=False),
         "r2": Metric(over_targets(r2), higher_is_better=True),
+    },
+    "links": {
+        "mrr": share(mean_reciprocal_rank),
+        **{f"hits@{at}": share(partial(hits, at=at)) for at in (1, 3, 10, 20, 50, 100)},
+        "auroc": share(where_known(auroc)),
+        "ap": share(where_known(average_precision)),
     },
 }
 

@@ -11,6 +11,8 @@ from hoplight.data.spec import Spec
 from hoplight.messages import UserError
 from hoplight.tasks.metrics import Metric, measure
 
+LEVEL_WEIGHT = 0.2  # of the binary cross-entropy, beside the loss that ranks links
+
 
 class Objective:
     def __init__(self, spec: Spec, class_weights: Any = None) -> None:
@@ -109,4 +111,24 @@ class Values(Objective):
         return out * self.std.to(out) + self.mean.to(out)
 
 
-OBJECTIVES = {"classes": Classes, "labels": Labels, "values": Values}
+class Links(Objective):
+    """A row holds an edge, and then its negatives. The loss ranks the edge first, and keeps rows on one scale."""
+
+    def __init__(self, spec: Spec, class_weights: Any = None) -> None:
+        if class_weights is not None:
+            raise UserError("--model.class_weights is for classification, and these are links. Leave it out.")
+        super().__init__(spec)
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        ranking = -out.log_softmax(1)[:, 0].mean()
+        level = (F.softplus(-out[:, 0]).mean() + F.softplus(out[:, 1:]).mean()) / 2
+        return ranking + LEVEL_WEIGHT * level
+
+    def predict(self, out: Tensor) -> Tensor:
+        return out.sigmoid()
+
+    def majority(self, metrics: dict[str, Metric], y: Tensor) -> dict[str, float | None]:
+        return self.scores(metrics, torch.zeros_like(y), y, "test")
+
+
+OBJECTIVES = {"classes": Classes, "labels": Labels, "values": Values, "links": Links}

@@ -5,8 +5,10 @@ from typing import Any, ClassVar, Literal
 from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 
+from hoplight.data import GraphDataModule
 from hoplight.data.spec import Spec, graph_width, input_widths
 from hoplight.engine.ops.backend import at_least_float32
+from hoplight.messages import UserError
 from hoplight.models.whole import build_model, call_model
 from hoplight.names import name_of, resolve_class
 from hoplight.tasks import optimizers
@@ -71,13 +73,23 @@ class Task(LightningModule):
         self.propagation = Propagation(propagation, propagation_args, spec) if propagation else None
 
         arguments = (model_args or {}) | more_model_args
-        inputs, edge_dim = input_widths(spec)
-        outputs, graph_dim = len(spec["classes"]), graph_width(spec)
-        model_class = resolve_class(model, nn.Module, "model")
-        self.network = build_model(model_class, arguments, inputs, outputs, edge_dim, graph_dim, spec["level"])
+        self.network = build_model(resolve_class(model, nn.Module, "model"), arguments, **self.model_sizes())
         self.pooling = arguments.get("pooling", "mean")
         self.recorded: list[Tensor] = []
         self.logged: dict[str, str] = {}  # The stage in which each name was given to `log`.
+
+    @classmethod
+    def data_for(cls, source: GraphDataModule, options: Any) -> GraphDataModule:
+        """The data module to train on, given the one that --data names and the --task.* options."""
+        if source.links:
+            raise UserError("--data.links is a split of edges. Give --task link too.")
+        return source
+
+    def model_sizes(self) -> dict[str, Any]:
+        """What the model is built for."""
+        inputs, edge_dim = input_widths(self.spec)
+        sizes = {"inputs": inputs, "outputs": len(self.spec["classes"]), "edge_dim": edge_dim}
+        return sizes | {"graph_dim": graph_width(self.spec), "level": self.spec["level"]}
 
     def forward(self, batch: Any, *args: Any, embeddings: bool = False, **kwargs: Any) -> Tensor:
         """Logits, or values in the target's units, for each item to predict.

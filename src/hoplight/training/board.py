@@ -70,7 +70,7 @@ def close(trainer: Any) -> None:
 def report(trainer: Any, task: Task, data: GraphDataModule, scores: Scores, folder: Path, config: RunConfig) -> None:
     """After the test: the curves, the confusion matrix, embeddings, and for every logger the options and scores."""
     board, step = trainer.logger, max(0, len(scores.history) - 1)
-    if board and gives_embeddings(task.network):
+    if board and gives_embeddings(task.network) and task.spec["level"] != "pair":  # Only nodes and graphs have them.
         _project(board, task, data, folder)
     if not trainer.is_global_zero:
         return

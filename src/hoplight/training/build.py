@@ -19,6 +19,12 @@ TASK_OPTIONS = {
 
 
 def build_data(config: RunConfig) -> Any:
+    """The source, as the task needs it."""
+    options = config.section("task")
+    return resolve_class(options.pop("class_path"), Task, "task").data_for(build_source(config), options)  # type: ignore[attr-defined]
+
+
+def build_source(config: RunConfig) -> Any:
     seed_everything(config["seed_everything"], verbose=False)
     options = config.section("data")
     return resolve_class(options.pop("class_path"), GraphDataModule, "data")(**options)

@@ -41,7 +41,8 @@ class Identity:
         plugged_in = [config[key] for key in ("optimizer", "lr_scheduler", "trainer.callbacks", "trainer.plugins")]
         classes = [resolve(path, "class") for path in _class_paths(plugged_in)]
         # What a reader of ours does shows in the data's hash. One of yours may also change the loaders.
-        classes.append(GraphDataModule if type(data).__module__.startswith("hoplight.") else type(data))
+        for source in map(type, data.sources()):
+            classes.append(GraphDataModule if source.__module__.startswith("hoplight.datasets.") else source)
         return cls(options, data.hashes(), fingerprints(*_module_classes(task), *classes, *data.transforms()))
 
     def refuse_changes_since(self, old: "Identity", folder: Path, allow_edits: bool, free: Any = ()) -> None:

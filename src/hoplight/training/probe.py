@@ -40,7 +40,7 @@ def run_probe(task: Any, probe: Probe) -> tuple[Tensor, list[str]]:
     graphs = [Data.from_dict({k: moved(v, task.device, task.dtype) for k, v in values.items()}) for values in probe]
     level = task.spec["level"]
     with seeded(0):
-        data = as_graph_data(level, graphs[0] if level == "node" else Batch.from_data_list(graphs))
+        data = as_graph_data(level, Batch.from_data_list(graphs) if level == "graph" else graphs[0])
         values = dict(data)
         graph = Graph.from_edges(data.edge_index, len(data.x), data.edge_weight, data.edge_attr)
         makers = {name: (lambda value=value: value) for name, value in values.items()}

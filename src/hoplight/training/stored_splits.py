@@ -8,7 +8,7 @@ import torch
 
 from hoplight.data import GraphDataModule
 from hoplight.data.cache import digest
-from hoplight.data.splits import STAGES, Split, split
+from hoplight.data.splits import STAGES, Split
 from hoplight.files import is_intact, replacing
 from hoplight.messages import UserError
 from hoplight.training import format1
@@ -24,14 +24,16 @@ def recall_splits(folder: Path, data: GraphDataModule, folds: Iterable[int]) -> 
             raise UserError(f"{path} is damaged, or is not hoplight's. Restore it, or give another --out.")
         with np.load(path, allow_pickle=False) as arrays:
             stored = dict(arrays) if "key" in arrays and str(arrays["key"]) == _key(data) else {}
-    rule = format1.split if not path.exists() and format1.began(folder) else split
+    by_old_rule = not path.exists() and format1.began(folder)
     splits = {}
     for fold in folds:
         if str(fold) in stored:
             stage = torch.from_numpy(stored[str(fold)])
             splits[fold] = {name: (stage == code).nonzero()[:, 0] for code, name in enumerate(STAGES)}
+        elif by_old_rule:
+            splits[fold] = format1.split(data.dataset, data.folds, fold, data.split_seed)
         else:
-            splits[fold] = rule(data.dataset, data.folds, fold, data.split_seed)
+            splits[fold] = data.split_of(fold)
     return splits
 
 

@@ -30,6 +30,7 @@ from hoplight.training.identity import Identity
 
 LIBRARIES = ("torch", "pytorch-lightning", "torch-geometric", "torchmetrics")
 TARGETS = {"classes": "classes", "labels": "yes/no target(s)", "values": "regression target(s)"}
+CONSTANTS = {"test/rmse": "training mean", "test/mrr": "all pairs tied"}  # by a metric that tells the kind of target
 
 
 def describe_data(data: GraphDataModule) -> None:
@@ -41,7 +42,8 @@ def describe_data(data: GraphDataModule) -> None:
     size.append(f"{edges:,} directed edges" if dataset.directed else f"{(edges + loops) // 2:,} undirected edges")
     if loops:
         size.append(f"{loops:,} of them self-loops")
-    size += [f"{input_widths(data.spec)[0]:,} features", f"{len(dataset.classes):,} {TARGETS[dataset.kind]}"]
+    size.append(f"{input_widths(data.spec)[0]:,} features")
+    size.append(f"{len(dataset.classes):,} {TARGETS[dataset.kind]}" if dataset.kind in TARGETS else "links to predict")
     log.info(f"Data: {', '.join(size)}.")
     for note in dataset.notes:
         log.info(f"  {note}")
@@ -98,11 +100,12 @@ def result(
         "headline": task.criterion.headline,
         "metrics": scores.latest,
         "undefined": {name: why for name, value in scores.latest.items() if value is None},
-        "majority": task.objective.majority(task.metrics, data.dataset.y[data.split["test"]]) if test else {},
+        "majority": task.objective.majority(task.metrics, data.labels_of("test")) if test else {},
         "interval": interval(headline, *scores.predictions["test"]) if "test" in scores.predictions else None,
         "baseline": best_baseline(data, task) if test and config["baselines"] and trainer.is_global_zero else None,
         "counts": scores.counts,
         "level": task.spec["level"],
+        "protocol": data.protocol(),
         "parameters": parameters(task),
         "keep_epoch": "last" if kept.keeps_last else "best",
         "best_epoch": kept.epoch,
@@ -148,9 +151,10 @@ def announce(result: dict[str, Any], folder: Path) -> None:
         log.info(f"  this model: {key} {score(metrics[key])}, 95% interval {low:.4f} to {high:.4f}")
     if result.get("baseline"):
         log.info(f"  best cheap baseline ({result['baseline']['name']}): {key} {score(result['baseline'][key])}")
-    log.info(
-        f"  {'training mean' if 'test/rmse' in metrics else 'majority class'}: {key} {score(result['majority'][key])}"
-    )
+    constant = next((name for metric, name in CONSTANTS.items() if metric in metrics), "majority class")
+    log.info(f"  {constant}: {key} {score(result['majority'][key])}")
+    if result.get("protocol"):
+        log.info(f"  {result['protocol']}")
     if result["data"].get("official") is False:
         log.info(
             f"  The data is not the official {result['data']['name']} archive: do not compare with published scores."

@@ -98,7 +98,7 @@ def evaluate(
 
     out = out if asked_out else new_folder("evaluate")
     reports = [*report.FILES, *(f"{safe_name(name)}/{file}" for name in by_data for file in ("splits.json", FILE))]
-    refuse_foreign(out, reports, all_ours=any(out.glob("*/no-edges/plan.yaml")))
+    refuse_foreign(out, reports, all_ours=any(out.glob("*/*/plan.yaml")))
     runs = [job for cell in cells for job in _plan_runs(cell, out, seeds, trials)]
     jobs = runs + [job for name, group in by_data.items() for job in _plan_baselines(group[0], out, splits[name])]
     for job in jobs:
@@ -190,17 +190,17 @@ def _run(job: Job, trials: int | None, gpus: int | None) -> None:
 
 
 def _lines(job: Job, task: Task) -> list[dict[str, Any]]:
-    """A job's line in runs.csv. The linear baseline brings a second one, for the constant prediction."""
+    """A job's line in runs.csv. The first baseline brings a second one, for the constant prediction."""
     result, name = read_result(job.folder) or {}, task.criterion.headline
     line = {"data": job.cell.data_name, "model": job.model_name, "fold": job.fold, "seed": job.seed}
     line["metric"] = f"test/{name}"
     line |= {stage: result.get("metrics", {}).get(f"{stage}/{name}") for stage in ("val", "test")}
     line |= {key: result.get(key) for key in ("parameters", "seconds")}
     line["error"] = None if result else _error(job)
-    if job.baseline is not catalogue.LINEAR:
+    if job.baseline is not catalogue.baselines_for(job.cell.data)[0]:
         return [line]
     constant = {
-        "model": "training mean" if task.spec["kind"] == "values" else "majority",
+        "model": {"values": "training mean", "links": "all pairs tied"}.get(task.spec["kind"], "majority"),
         "parameters": 0,
         "seconds": 0,
     }
@@ -228,7 +228,8 @@ def _protocol(cells: list[Cell], seeds: int, trials: int | None) -> str:
     if trials:
         chosen += f", the options chosen by {trials} trials on each fold's validation data"
     caveat = " (not the official archive)" if dataset.about.get("official") is False else ""
-    return f"{cell.data_name}{caveat}: {splits} x {seeds} seed(s), {chosen}, each run tested once."
+    protocol = f"{cell.data_name}{caveat}: {splits} x {seeds} seed(s), {chosen}, each run tested once."
+    return f"{protocol} {cell.data.protocol()}".strip()
 
 
 def _keeps_last(config: RunConfig) -> bool:

@@ -25,6 +25,8 @@ MAX_NODES = 16
 def explain(
     request: Request, item: str | None, max_nodes: int, top: int, out: Path | None, seed_everything: int
 ) -> list[dict[str, Any]]:
+    if request.checkpoint["hyper_parameters"]["spec"]["level"] == "pair":
+        raise UserError("Links cannot be explained. Give a run that predicts for nodes or graphs.")
     if max_nodes > MAX_NODES:
         raise UserError(f"--max_nodes is {max_nodes}. Give 1 to {MAX_NODES}.")
     name = "explanations" if item is None else f"item-{safe_name(item)}"

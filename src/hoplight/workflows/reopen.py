@@ -7,7 +7,7 @@ from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
 from hoplight.messages import UserError, log, silence
 from hoplight.tasks import Task
-from hoplight.training.build import build_data
+from hoplight.training.build import build_source
 from hoplight.training.checkpoint import restore
 from hoplight.training.identity import Identity
 from hoplight.training.stored_splits import with_recalled_split
@@ -28,11 +28,11 @@ def reopen(request: Request) -> tuple[Task, GraphDataModule]:
     # Only a model that reads training labels must know the run's own data in another place. Finding out reads it twice.
     label_inputs = getattr(task.network, "label_inputs", False)
     if request.as_own and (task.propagation or label_inputs or not request.named_files):
-        if data := _own_data(request, request.as_own):
+        if data := _own_data(request, task.data_for(build_source(request.as_own), task.hparams)):
             return task, data.for_model(task.spec)
         if not request.named_files:
             log.info("The data or its split has changed since the run, so it is read as new data.")
-    data = build_data(request.as_new).for_model(task.spec, new=True)
+    data = task.data_for(build_source(request.as_new), task.hparams).for_model(task.spec, new=True)
     if data.dataset.level != task.spec["level"]:
         raise UserError(
             f"The model predicts for {task.spec['level']}s, and this data does not. Give data like the run's."
@@ -46,8 +46,7 @@ def reopen(request: Request) -> tuple[Task, GraphDataModule]:
     return task, data
 
 
-def _own_data(request: Request, config: RunConfig) -> GraphDataModule | None:
-    data = build_data(config)
+def _own_data(request: Request, data: GraphDataModule) -> GraphDataModule | None:
     try:
         with silence():
             data = with_recalled_split(request.folder, data) if request.folder else data

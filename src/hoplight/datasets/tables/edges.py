@@ -38,8 +38,13 @@ def separate_sides(
     other = ends[0] if own and kinds[1] == own else ends[1]
     cells = links.whole_ids(edges.columns[other])
     columns = list(edges.columns)
-    columns[other] = pc.replace_substring_regex(cells, "^(.)", edges.names[other].replace("\\", "") + r" \1")
+    columns[other] = pc.replace_substring_regex(cells, "^(.)", side_prefix(edges, other) + r"\1")
     return with_nodes(nodes, id_column, columns[other]), replace(edges, columns=columns)
+
+
+def side_prefix(edges: Table, column: int) -> str:
+    """What the ids of one kind of node get in front."""
+    return edges.names[column].replace("\\", "") + " "
 
 
 def with_nodes(nodes: Table, id_column: int, mentioned: pa.Array) -> Table:
@@ -52,9 +57,9 @@ def with_nodes(nodes: Table, id_column: int, mentioned: pa.Array) -> Table:
     return replace(nodes, columns=columns)
 
 
-def read_weights(edges: Table, ends: tuple[int, int], graph: int | None, option: Any) -> Tensor | None:
+def read_weights(edges: Table, used: tuple[int | None, ...], option: Any) -> Tensor | None:
     column = edges.find(option, links.WEIGHTS, "weight")
-    if unused := [name for at, name in enumerate(edges.names) if name and at not in (*ends, graph, column)]:
+    if unused := [name for at, name in enumerate(edges.names) if name and at not in (*used, column)]:
         edges.notes.append(f"Edge columns left out: {listed(unused)}. --data.weight names a weight.")
     if column is None:
         return None

@@ -56,7 +56,7 @@ def read_graph(files: tuple[Path, ...], options: dict[str, Any], trained: Any) -
 
     ids = keys.take(order.numpy())
     edge_index = links.match(pa.chunked_array([_keys(edges, end, edge_graph) for end in ends]), ids).view(2, -1)
-    weight = edge_lists.read_weights(edges, ends, edge_graph, options["weight"])
+    weight = edge_lists.read_weights(edges, (*ends, edge_graph), options["weight"])
     known = edge_lists.known_edges(edges, ends, edge_index, nodes, ids, options["unknown_ids"] == "drop")
     edge_index, weight = edge_index[:, known], None if weight is None else weight[known]
     if not (graph_level or trained or options["allow_isolated"]):

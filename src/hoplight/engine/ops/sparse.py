@@ -66,6 +66,13 @@ class Csr:
         row, col = x.nonzero(as_tuple=True)
         return cls(Sparsity.of(row, col, *x.shape)[0], x[row, col])
 
+    def rows(self, which: slice) -> "Csr":
+        ptr = self.sparsity.ptr[which.start : which.stop + 1]
+        if len(ptr) == len(self.sparsity.ptr):
+            return self
+        entries = slice(int(ptr[0]), int(ptr[-1]))
+        return Csr(Sparsity(ptr - ptr[0], self.sparsity.col[entries], self.sparsity.num_cols), self.values[entries])
+
     @property
     def T(self) -> "Csr":
         if self._transpose is None:

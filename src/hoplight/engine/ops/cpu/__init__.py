@@ -10,10 +10,12 @@ from hoplight.engine.ops.cpu.activation import (
     scale_relu_mask,
     unit_rows_backward,
 )
+from hoplight.engine.ops.cpu.pairs import crossed_dots, gathered_product, scattered_product, shared_columns
 from hoplight.engine.ops.cpu.products import spmm, spmm_heads, spmm_heads_backward
 from hoplight.engine.ops.cpu.softmax import edge_softmax, edge_softmax_backward
 
 __all__ = [
     "edge_softmax", "edge_softmax_backward", "masked_affine", "masked_moments", "moments", "scale_relu_mask",
-    "spmm", "spmm_heads", "spmm_heads_backward", "unit_rows_backward",
+    "spmm", "spmm_heads", "spmm_heads_backward", "unit_rows_backward", "crossed_dots", "gathered_product",
+    "scattered_product", "shared_columns",
 ]  # fmt: skip

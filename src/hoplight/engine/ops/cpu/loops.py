@@ -1,11 +1,15 @@
-"""Compiles loops, and shares them out among threads."""
+"""Compiles loops, shares them out among threads, and lets them ask for memory ahead of time."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
+from numba.core.cgutils import get_or_insert_function
+from numba.extending import intrinsic
 from torch import Tensor
 
 from hoplight.engine.ops.sparse import Sparsity
@@ -37,3 +41,28 @@ def shares_of(sparsity: Sparsity) -> Tensor:
         work = sparsity.ptr + torch.arange(len(sparsity.ptr))
         sparsity.plans[key] = torch.searchsorted(work, torch.arange(threads + 1) * work[-1] // threads)
     return sparsity.plans[key]
+
+
+@intrinsic
+def _prefetch(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(args[0], pointer), flag(0), flag(3), flag(1)])  # read, keep, data
+
+    return numba.void(numba.int64), emit
+
+
+@numba.njit(inline="always")
+def ahead(x: Any, index: Any, position: int, by: int) -> Any:
+    """The address of the row that is needed a few entries on."""
+    later = index[min(np.int64(position) + by, len(index) - 1)]
+    return np.int64(x.ctypes.data) + np.int64(later) * x.strides[0]
+
+
+@numba.njit(inline="always")
+def fetch(address: int, size: int) -> None:
+    """These loops mostly wait for memory. Asking for it a head at a time lets the arithmetic go on meanwhile."""
+    for offset in range(0, size, 64):
+        _prefetch(address + offset)  # type: ignore[call-arg]

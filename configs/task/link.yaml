@@ -1,0 +1,1 @@
+task.class_path: hoplight.links.LinkTask
