@@ -7,4 +7,5 @@ task.near_negatives: 2
 task.similar_negatives: 4
 data.batch_size: 256
 model.lr: 0.02
+model.weight_decay: 0.0
 trainer.max_epochs: 6

@@ -9,7 +9,7 @@ model:
   input_dropout: 0.5
   dropout: 0.5
   lr: 0.01
-  weight_decay: 0.0
+  weight_decay: 5.0e-4
   schedule: cosine
 trainer:
   max_epochs: 20

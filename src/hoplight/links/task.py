@@ -39,8 +39,8 @@ class LinkTask(Task):
         decoder: Literal["dot", "mlp", "ncn"] = "ncn",
         width: int = 64,
         node_embeddings: int | None = None,
-        negatives: int = 3,
-        near_negatives: int = 1,
+        negatives: int = 6,
+        near_negatives: int = 0,
         similar_negatives: int = 0,
         **kwargs: Any,
     ) -> None:
