@@ -11,6 +11,8 @@ from harness import HERE, HOPLIGHT, epoch_ends, last_json, measure, options, per
 
 from hoplight.cli.flags import to_args
 
+AS_THE_PEER = ["--trainer.max_epochs=200", "--model.keep_epoch=best"]
+
 
 def timed(setup, statement, cache):
     """Run a statement after the imports, in a new process."""
@@ -46,6 +48,7 @@ def write_molecules(args, folder, count):
 
 def folds(args, scratch):
     ours = [*HOPLIGHT, "evaluate", "--data=mutag", "--model=gcn", "--folds=10", f"--out={scratch / 'table'}"]
+    ours += AS_THE_PEER
     run = measure([*ours, "--seeds=1"])
     measure([*ours, "--seeds=3"])
     scores = pd.read_csv(scratch / "table/runs.csv").query("model == 'gcn'")["test"].tolist()
@@ -80,7 +83,7 @@ def folds(args, scratch):
 def accuracy(args, scratch):
     rows = []
     for data, family, path in ("cora", "planetoid", "planetoid/Cora"), ("mutag", "MUTAG", "tu/MUTAG.zip"):
-        flags = [f"--data={data}", f"--data.path={args.data_folder / path}", "--folds=1", "--seeds=10"]
+        flags = [f"--data={data}", f"--data.path={args.data_folder / path}", "--folds=1", "--seeds=10", *AS_THE_PEER]
         measure([*HOPLIGHT, "evaluate", *flags, f"--out={scratch}"])
         ours = pd.read_csv(scratch / "runs.csv").query("model == 'gcn'")["test"]
         peer = [sys.executable, HERE / "peer.py", family, args.data_folder / path, f"--cache={scratch / 'peer'}"]
@@ -149,7 +152,7 @@ def sizes(args, scratch):
 
 def every_command(name, data, item, scratch):
     """A row for the command line and one for Python."""
-    data, rows = data | {"trainer.max_epochs": 2}, []
+    data, rows = data | {"model": "gcn", "trainer.max_epochs": 2}, []
     measure([*HOPLIGHT, "train", *to_args(data), f"--out={tempfile.mkdtemp(dir=scratch)}"], scratch)  # fills the caches
     for interface in "command", "Python":
         run, row = tempfile.mkdtemp(dir=scratch), {"input": name, "from": interface}

@@ -37,7 +37,9 @@ def best_margins(judge, size):
 
 
 def against_search(model, seed, folder):
-    hoplight.train(model=model, seed_everything=seed, trainer=QUIET, out=folder)
+    hoplight.train(
+        "--model.keep_epoch=best", model=model, seed_everything=seed, trainer=QUIET | {"max_epochs": 200}, out=folder
+    )
     task, started = hoplight.load(folder), time.perf_counter()
     patterns = hoplight.explain(folder, max_nodes=5)
     row = {"classifier": f"{model}, seed {seed}", "explain, s": time.perf_counter() - started}

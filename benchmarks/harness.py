@@ -20,7 +20,10 @@ HOPLIGHT = [sys.executable, "-m", "hoplight"]
 
 
 def measure(command, cache=None, **env):
-    """Seconds, the peak resident gigabytes of the largest process, and the output. `cache` holds every cache."""
+    """Wall and CPU seconds, the peak resident gigabytes of the largest process, and the output.
+
+    `cache` holds every cache.
+    """
     caches = {
         name: str(cache / name) for name in ("HOPLIGHT_CACHE", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR") if cache
     }
@@ -41,7 +44,8 @@ def measure(command, cache=None, **env):
         text = output.read()
     if status:
         raise RuntimeError(text.strip()[-300:])
-    return {"seconds": seconds, "gb": usage.ru_maxrss * 1024 / 1e9, "output": text}
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return {"seconds": seconds, "cpu_seconds": cpu_seconds, "gb": usage.ru_maxrss * 1024 / 1e9, "output": text}
 
 
 def last_json(run):

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from harness import HOPLIGHT, measure, options, per_epoch, record
 
-GENERATED = ["--data=arxiv", "--data.class_path=generated.Citations"]
+GENERATED = ["--data=arxiv", "--data.class_path=generated.Citations", "--model=gcn"]
+PROBED = ["--trainer.callbacks+=generated.Probe", "--baselines=false"]
 
 
 def train(*flags, **env):
     """The run, each rank's report, and result.json."""
     with tempfile.TemporaryDirectory() as out:
-        run = measure([*HOPLIGHT, "train", *flags, "--trainer.callbacks+=generated.Probe", f"--out={out}"], **env)
+        run = measure([*HOPLIGHT, "train", *flags, *PROBED, f"--out={out}"], **env)
         reports = [json.loads(line) for line in run["output"].splitlines() if line.startswith("{")]
         return run, reports, json.loads(Path(out, "result.json").read_text())
 

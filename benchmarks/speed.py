@@ -40,6 +40,7 @@ def compare(path, scratch, family, data, model, width, epochs, forms):
     def ours():
         out = tempfile.mkdtemp(dir=scratch)
         flags = [f"--data={data}", f"--data.path={path}", f"--model={model}", f"--trainer.max_epochs={epochs}"]
+        flags += ["--model.keep_epoch=best", "--baselines=false"]  # The peer does this much, and no more.
         flags += [f"--model.hidden_channels={width}"] if width else []
         note("hoplight", measure([*HOPLIGHT, "train", *flags, f"--out={out}"], scratch / "ours"), epoch_ends(out))
 
