@@ -195,10 +195,12 @@ def test_a_time_column_tests_the_latest_edges_and_a_repeat_is_not_tested():
     assert "1 held-out edges join nodes that an earlier split joins" in " ".join(data.dataset.notes)
 
 
-@pytest.mark.parametrize("header", [("source", "target"), None, ("Paper", "cites")])
-def test_an_edge_list_alone_loses_no_row(header):
+@pytest.mark.parametrize("above", [[], [("source", "target")], [("Paper", "cites")], [("sep=", ""), ("a", "b")]])
+@pytest.mark.parametrize("repeats", [True, False])
+def test_an_edge_list_alone_loses_no_row_and_gains_none(above, repeats):
     rows = [[f"n{a}", f"n{b}"] for a, b in samples.communities().edge_index.T.tolist()]
-    samples.write_rows("edges.csv", [header, *rows] if header else rows, ";")
+    rows = rows if repeats else [[f"a{at}", f"b{at}"] for at in range(60)]
+    samples.write_rows("edges.csv", [*above, *rows], ";")
     data, _ = build(*EDGES, "--data.directed=true")
     ids = np.array(data.dataset.node_ids())
     assert sorted(ids[data.dataset.pairs.T.numpy()].tolist()) == sorted(rows)

@@ -1,5 +1,6 @@
 """An edge list whose links are to be predicted. It needs no node table, and may have a split or times of its own."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -120,13 +121,7 @@ def _alone(path: Path, options: dict[str, Any]) -> tuple[Table, int, Table, Any]
         ids = numbers if square[1] is None else square[1]
         return from_columns(path, ["id"], [ids]), 0, adjacency.edge_list(path, square[0], square[1], ids), (0, 1)
 
-    raw = edges if edges.headless is None else edges.headless
-
-    def is_edge(row: list[str]) -> bool | None:
-        recurs = any(pc.any(pc.is_in(cells[1:], pa.array(row[:2], cells.type))).as_py() for cells in raw.columns[:2])
-        return True if recurs else None
-
-    edges = edges.settle_header(options["edge_header"], is_edge)
+    edges = _with_header_settled(edges, options["edge_header"])
     ends = _ends_by_name(edges, options)
     for end in ends:
         edges.refuse(pc.equal(edges.columns[end], ""), end, "is no id. Complete the row, or remove it.")
@@ -135,6 +130,24 @@ def _alone(path: Path, options: dict[str, Any]) -> tuple[Table, int, Table, Any]
     nodes = from_columns(path, ["id"], [columns[ends[0]].unique()])
     nodes, edges = edge_lists.separate_sides(nodes, 0, edges, ends, options["bipartite"])
     return edge_lists.with_nodes(nodes, 0, edges.columns[ends[1]]), 0, edges, ends
+
+
+def _with_header_settled(edges: Table, given: bool | None) -> Table:
+    """With no node table to tell, a first row is an edge if one of its ids comes again."""
+    first = edges.first_row() if edges.header is None and len(edges) > 1 else []
+    if len(first) > 1 and not any(first[1:]):  # An edge has two ends, so this is a title.
+        edges.notes.append(f"{edges.path.name}: {first[0][:60]!r} stands above the table and is not a row.")
+        edges = replace(edges.with_header(), header=None)
+    raw = edges if edges.headless is None else edges.headless
+
+    def is_edge(row: list[str]) -> bool | None:
+        later = pa.concat_arrays([cells[1:] for cells in raw.columns[:2]])
+        if pc.any(pc.is_in(later, pa.array(row[:2], later.type))).as_py():
+            return True
+        others_have_digits = pc.all(pc.match_substring_regex(later[: links.SAMPLE], r"\d")).as_py()
+        return False if others_have_digits and not re.search(r"\d", "".join(row[:2])) else None
+
+    return edges.settle_header(given, is_edge)
 
 
 def _ends_by_name(edges: Table, options: dict[str, Any]) -> tuple[int, int]:
