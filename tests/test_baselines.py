@@ -42,7 +42,7 @@ def test_propagated_values_are_means_of_the_neighbours_and_the_training_mean_els
         assert out[3:, 0].tolist() == pytest.approx([1.5, 4.5, 5.0], abs=1e-5)
 
 
-@pytest.mark.parametrize("baseline", [catalogue.LINEAR, catalogue.PROPAGATION, catalogue.FOREST], ids=str)
+@pytest.mark.parametrize("baseline", [catalogue.LINEAR, catalogue.PROPAGATION, catalogue.FOREST])
 def test_test_labels_choose_nothing(baseline):
     flags = ["--data=npz", f"--data.path={samples.npz()}"]
     if baseline is catalogue.FOREST:

@@ -121,7 +121,7 @@ def test_a_split_of_graphs_in_the_node_table_is_refused():
 
 @pytest.mark.parametrize("finished", [True, False])
 def test_predict_gives_no_test_score_once_the_split_has_changed(finished, capsys):
-    samples.train("--data=table", out="run", data=write(label=CLASS, split=STAGES))
+    samples.train("--data=table", "--model=gcn", out="run", data=write(label=CLASS, split=STAGES))
     if not finished:
         Path("run/result.json").unlink()
     frames = []

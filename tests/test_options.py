@@ -18,7 +18,8 @@ from hoplight.training.build import build_data
 @pytest.mark.parametrize("group", ["data", "experiment"])
 def test_every_preset_parses(group):
     for name in catalogue(group):
-        assert build_data(config("--model=gcn", f"--{group}={name}")).folds == 10
+        model = ["--model=gcn"] if group == "data" else []  # Choosing the default would need the files.
+        assert build_data(config(*model, f"--{group}={name}")).folds == 10
 
 
 def test_a_null_that_overrides_a_preset_is_saved():

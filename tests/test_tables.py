@@ -173,7 +173,9 @@ def test_any_edit_is_read_or_refused(in_nodes, at, junk, rest):
 
 
 def test_predictions_keep_ids_and_order_and_reproduce_the_score(capsys):
-    result = samples.train(data="table", out="run", **{f"data.{k}": v for k, v in samples.tables().items()})
+    result = samples.train(
+        data="table", model="gcn", out="run", **{f"data.{k}": v for k, v in samples.tables().items()}
+    )
     capsys.readouterr()
     frame = hoplight.predict("run", out="p.csv", embeddings=True)
     assert f"test/loss {result['metrics']['test/loss']:.4f}" in capsys.readouterr().out

@@ -26,6 +26,7 @@ def nothing_seen():
 
 def test_a_pre_transform_runs_once_for_all_folds_and_again_on_new_data():
     flags = ["--data=tu", f"--data.path={samples.tu_zip()}", "--data.pre_transform=custom.add_size", *QUIET]
+    flags.append("--model=gcn")
     for fold in range(3):
         train(*flags, "--data.node_inputs=size_of_graph", f"--data.fold={fold}", out=f"fold{fold}")
     assert len(custom.SEEN) == 31 and hoplight.load("fold0").network.widths[0] == 4
