@@ -41,7 +41,7 @@ REAL = {
     "npz --data.path npz/minesweeper.npz --data.fold 9": "10,000 nodes",
     "npz --data.path npz/amazon_co_buy_photo.zip": "745 features, 8 classes",
     "smiles --data.path smiles/BBBP.csv": "2,050 graphs",
-    "smiles --data.path smiles/tox21.csv": "12 yes/no",
+    "smiles --data.path smiles/tox21.csv --model gin": "12 yes/no",
     "smiles --data.path smiles/delaney-processed.csv --data.target -2": "Target: measured log solubility",
     TABLE.format("cora_linqs", "cora.cites", "cora.content"): "2,708 nodes, 5,278 undirected edges, 1,433 features, 7",
     TABLE.format("snap_email_eu_core", "email-Eu-core.txt", "email-Eu-core-department-labels.txt"): "25,571 listed",
