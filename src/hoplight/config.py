@@ -16,7 +16,7 @@ from hoplight.messages import UserError
 
 SECTIONS = ("trainer", "model", "task", "data")
 PLACE = "# This file was written in "
-PATHS = {"data.path", "data.edges", "data.nodes", "data.graphs", "data.links"}
+PATHS = {"data.path", "data.edges", "data.nodes", "data.graphs", "data.links", "data.splits"}
 
 
 @dataclass(frozen=True)

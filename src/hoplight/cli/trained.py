@@ -17,7 +17,7 @@ from hoplight.workflows.reopen import Request
 TABLES = (".csv", ".tsv", ".txt", ".smi", ".gz", ".parquet", ".pq", ".sdf", ".xlsx")
 # These describe the training files, not files like them.
 OF_THE_FILE = {"target", "split", "group", "features", "ignore", "categorical", "node_header", "edge_header", "fold"}
-OF_THE_FILE |= {"time", "links"}
+OF_THE_FILE |= {"time", "links", "splits"}
 OF_ANY_READER = ("data.directed", "data.batch_size")
 
 

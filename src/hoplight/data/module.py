@@ -24,6 +24,7 @@ from hoplight.data.loaders import Redrawn, Repeated, Shuffle
 from hoplight.data.parsed import cache_key, parsed
 from hoplight.data.sampling import NeighbourLoader, layerwise_batch
 from hoplight.data.spec import Spec, encode, fit_spec, with_transforms
+from hoplight.data.split_files import with_splits_of
 from hoplight.data.splits import Split, split
 from hoplight.data.transforms import build_transform, pre_transformed, seeded, transformed
 from hoplight.engine import ranks
@@ -42,6 +43,7 @@ class GraphDataModule(LightningDataModule):
         fanout: Train on sampled neighbourhoods: neighbours a hop, nearest hop first, -1 for all.
         folds: Where the data has no split of its own: one fold tests, and a fold's worth of the rest validates.
         fold: Which fold tests, or which of the data's own splits to use.
+        splits: A .json or .npz file of folds, in place of the data's own split or ours.
         split_seed: Seeds the folds, apart from the training seed.
         pre_transform: Applied to each graph once, and cached. An import path, class_path and init_args, or a list.
         train_transform: Applied to a graph each time that it is trained on. It is named in the same way.
@@ -66,6 +68,7 @@ class GraphDataModule(LightningDataModule):
         node_inputs: list[str] | str | None = None,
         descriptors: bool = False,
         links: str | None = None,
+        splits: str | None = None,
     ) -> None:
         super().__init__()
         for name, value, least in ("batch_size", batch_size, 1), ("folds", folds, 2), ("split_seed", split_seed, 0):
@@ -77,7 +80,7 @@ class GraphDataModule(LightningDataModule):
         self.folds, self.fold, self.split_seed = folds, fold, split_seed
         self.pre_transform, self.train_transform = name_of(pre_transform), name_of(train_transform)
         self.node_inputs = node_inputs.split(",") if isinstance(node_inputs, str) else node_inputs or []
-        self.descriptors, self.links = descriptors, links
+        self.descriptors, self.links, self.splits_file = descriptors, links, splits
         self._seed = torch.initial_seed()  # So `seed_everything` governs the shuffling, as it does a DataLoader's.
         self._placed: dict[tuple[Any, ...], Any] = {}
 
@@ -111,7 +114,8 @@ class GraphDataModule(LightningDataModule):
 
     @cached_property
     def dataset(self) -> Dataset:
-        return parsed(self.read, self.files(), self._cache_key)
+        dataset = parsed(self.read, self.files(), self._cache_key)
+        return with_splits_of(self.splits_file, dataset) if self.splits_file and not self.trained else dataset
 
     @cached_property
     def split(self) -> Split:
@@ -164,6 +168,8 @@ class GraphDataModule(LightningDataModule):
         return other
 
     def for_links(self) -> Self:
+        if self.splits_file:
+            raise UserError("--data.splits splits nodes or graphs. For a split of edges, give --data.links.")
         other = copy.copy(self)
         other.reads_links = True
         for name in "dataset", "split", "spec", "_cache_key":

@@ -114,7 +114,7 @@ def given_split(origin: object, items: int, *parts: Tensor | None) -> Tensor:
             part = part.nonzero()[:, 0]
         refuse(
             (part < 0) | (part >= items),
-            f"{origin}: row {{}} of the {name} split is no item of the {items:,}. Correct it.",
+            f"{origin}: row {{}} of the {name} split is no item of the {items:,}, counted from 0. Correct it.",
             1,
         )
         refuse(

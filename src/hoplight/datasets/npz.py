@@ -13,16 +13,12 @@ from torch import Tensor
 
 from hoplight.data import Columns, Dataset, assemble
 from hoplight.data.sources import MAX_BYTES, Archive
-from hoplight.data.splits import given_split
+from hoplight.data.split_files import SPLIT_NAMES, splits_in_arrays
 from hoplight.data.targets import from_numbers, no_labels, without_marks
 from hoplight.datasets.extras import extra_attributes
 from hoplight.datasets.file import FileDataModule
 from hoplight.messages import UserError
 
-SPLIT_NAMES = [
-    [form.format(word) for word in words for form in ("{}_mask", "{}_masks", "{}_idx", "idx_{}", "{}_index")]
-    for words in (["train"], ["val", "valid"], ["test"])
-]
 FEATURES, LABELS = ("x", "node_features", "features", "attr_matrix"), ("y", "node_labels", "labels")
 CSR = [f"{name}_{part}" for name in ("adj", "attr") for part in ("data", "indices", "indptr", "shape")]
 KNOWN = {*FEATURES, *LABELS, *CSR, *chain(*SPLIT_NAMES), "edge_index", "edges", "graph_sizes", "num_nodes"}
@@ -108,7 +104,7 @@ class NpzDataModule(FileDataModule):
             edges=_columns(get("edge_attr"), "edge", sizes is not None),
             directed=self.directed,
             groups=groups if sizes is None else None,
-            splits=_splits(origin, arrays, len(y)),
+            splits=splits_in_arrays(origin, arrays, len(y)),
         )
         others = {name: values for name, values in arrays.items() if name not in KNOWN}
         graph_sizes = torch.tensor([nodes]) if sizes is None else sizes.long()
@@ -142,21 +138,6 @@ def _csr(arrays: Mapping[str, np.ndarray], name: str) -> Any:
     )
     matrix.check_format(full_check=True)
     return matrix
-
-
-def _splits(origin: object, arrays: Mapping[str, np.ndarray], items: int) -> Tensor | None:
-    """From indices, or from masks of the shape [items], [splits, items] or [items, splits]."""
-    parts: list[Any] = []
-    for names in SPLIT_NAMES:
-        name = next((name for name in names if name in arrays), "")
-        part: Any = torch.tensor(arrays[name]) if name else None
-        if "mask" in name:
-            parts.append((part[None] if part.dim() == 1 else part if part.size(1) == items else part.T).bool())
-        else:
-            parts.append([part if part is None or part.dtype == torch.bool else part.long()])
-    if all(part[0] is None for part in parts):
-        return None
-    return torch.stack([given_split(origin, items, *(p[i % len(p)] for p in parts)) for i in range(len(parts[0]))])
 
 
 def _columns(values: Tensor | None, what: str, many: bool) -> Columns | None:

@@ -14,9 +14,10 @@ from torch_geometric.data import Batch, Data
 from hoplight.data import Dataset
 from hoplight.data.attributes import collect
 from hoplight.data.cache import cache_folder, digest
+from hoplight.data.split_files import SPLIT_NAMES
 from hoplight.data.transforms import seeded
 from hoplight.datasets.extras import as_arrays
-from hoplight.datasets.npz import KNOWN, SPLIT_NAMES, NpzDataModule
+from hoplight.datasets.npz import KNOWN, NpzDataModule
 from hoplight.files import is_intact, replacing
 from hoplight.messages import UserError
 from hoplight.names import resolve

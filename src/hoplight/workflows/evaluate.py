@@ -16,6 +16,7 @@ from hoplight.baselines.catalogue import Baseline
 from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
 from hoplight.data.cache import digest
+from hoplight.data.split_files import as_listed
 from hoplight.data.splits import Split, always_training
 from hoplight.files import refuse_foreign, write_text
 from hoplight.messages import UserError, log, silence
@@ -153,7 +154,8 @@ def _plan_baselines(cell: Cell, out: Path, splits: list[Any]) -> list[Job]:
         fix_plan(folder, Identity({}, hashes, {}), False)
         jobs += [Job(cell, baseline.name, fold, 0, folder / f"fold{fold}", baseline) for fold in range(cell.folds)]
     store_splits(parent, cell.data, cell.splits)
-    write_text(parent / "splits.json", json.dumps(splits), report=True)
+    listed = [as_listed(parts, cell.data.dataset) for parts in cell.splits.values()]
+    write_text(parent / "splits.json", json.dumps(listed), report=True)
     return jobs
 
 
@@ -221,7 +223,8 @@ def _protocol(cells: list[Cell], seeds: int, trials: int | None) -> str:
         if pinned.any() and not any(pinned[parts["test"]].any() for parts in cell.splits.values()):
             splits += f" ({int(pinned.sum()):,} items in the largest groups always train, so test sets overlap)"
     else:
-        splits = f"{cell.folds} given split(s)"
+        origin = f" from {Path(cell.data.splits_file).name}" if cell.data.splits_file else ""
+        splits = f"{cell.folds} given split(s){origin}"
     last = [_keeps_last(other.config) for other in cells]
     chosen = "the epoch the last or chosen on validation data" if any(last) else "the epoch chosen on validation data"
     chosen = "the last epoch kept" if all(last) else chosen
