@@ -8,7 +8,7 @@ import torch
 
 from hoplight.data import Columns, Dataset, GraphDataModule, assemble
 from hoplight.data.dataset import as_bytes
-from hoplight.data.molecules import ATOM, BOND, featurise, value_names
+from hoplight.data.molecules import ATOM, BOND, OGB_ATOM, OGB_BOND, featurise, value_names
 from hoplight.data.sources import existing
 from hoplight.data.targets import TaskName
 from hoplight.datasets.tables import roles
@@ -35,6 +35,7 @@ class SmilesDataModule(GraphDataModule):
         features: Columns, such as a temperature, to give to the model's head.
         ignore: Columns that make no difference, although rows of one molecule differ in them.
         missing: Cell values, besides the empty one, that mean a gap.
+        ogb_features: Give atoms and bonds the features of OGB's molecule sets. For a model trained on one, it is on.
     """
 
     def __init__(
@@ -48,11 +49,13 @@ class SmilesDataModule(GraphDataModule):
         features: int | list[int | str] | str | None = None,
         ignore: int | list[int | str] | str | None = None,
         missing: list[int | str] | None = None,
+        ogb_features: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.path, self.target, self.task, self.smiles, self.id, self.split_by = path, target, task, smiles, id, split
         self.features, self.ignore, self.missing = features, ignore, missing
+        self.ogb_features = ogb_features
 
     def default_model(self) -> str:
         return "molecule-net"
@@ -83,7 +86,9 @@ class SmilesDataModule(GraphDataModule):
 
         by_scaffold = not (given or self.trained or self.split_by == "random")
         explicit = bool(self.trained and self.trained["about"].get("name") == "Mutagenicity")
-        molecules = featurise(table.columns[column].take(order.numpy()).to_pylist(), by_scaffold, explicit)
+        molecules = featurise(
+            table.columns[column].take(order.numpy()).to_pylist(), by_scaffold, explicit, self.ogb_features
+        )
         if len(molecules.unreadable) == len(table):
             raise UserError(
                 f"{table.path}: no cell of {table.names[column]!r} is a molecule. Give --data.smiles the right column."
@@ -125,8 +130,8 @@ class SmilesDataModule(GraphDataModule):
         return assemble(
             table.path,
             torch.cat([pairs, pairs.flip(1)]).T,
-            self.columns(torch.from_numpy(molecules.atoms), ATOM),
-            edges=self.columns(bonds[:, 3:].repeat(2, 1), BOND),
+            self.columns(torch.from_numpy(molecules.atoms), OGB_ATOM if self.ogb_features else ATOM),
+            edges=self.columns(bonds[:, 3:].repeat(2, 1), OGB_BOND if self.ogb_features else BOND),
             graph_sizes=sizes,
             smiles=as_bytes(["" if row in unreadable else text for row, text in enumerate(molecules.canonical)]),
             notes=table.notes,
