@@ -89,6 +89,11 @@ class Columns:
             )
         numbers = self.numbers
         if encoding["numbers"] != self.names:
+            if encoding["numbers"] and _are_positions(encoding["numbers"]) and _are_positions(self.names):
+                raise UserError(
+                    f"The data has {len(self.names):,} features, and the model takes {len(encoding['numbers']):,}. "
+                    "Give data with the features that it was trained on."
+                )
             position = {name: index for index, name in enumerate(self.names)}
             numbers = numbers[:, [position[name] for name in encoding["numbers"]]]
         if encoding["mean"]:
@@ -113,6 +118,11 @@ class Columns:
                 log.info(f"{name}: {unseen:,} of the values did not occur in training and are encoded as zeros.")
             start += len(vocabulary)
         return x
+
+
+def _are_positions(names: list[str]) -> bool:
+    """Whether these are the columns of a bare matrix, which cannot be matched by name."""
+    return names == [str(position) for position in range(len(names))]
 
 
 def width(encoding: Encoding | None) -> int:
