@@ -5,6 +5,8 @@ from typing import Any
 import networkx as nx
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 ATOMS = {
@@ -17,29 +19,39 @@ ATOMS = {
     "Br": "#d9a066",
 }
 ATOMS |= {"I": "#c9a0e8", "S": "#ffee58", "P": "#ffb74d"}
+# The lines of a bond: how far each lies to the side, and its style.
+BOND_LINES: dict[str, list[tuple[float, Any]]] = {
+    "single": [(0, "-")],
+    "double": [(-0.018, "-"), (0.018, "-")],
+    "triple": [(-0.032, "-"), (0, "-"), (0.032, "-")],
+    "aromatic": [(-0.018, "-"), (0.018, (0, (1, 1)))],
+}
+IMPORTANCE = ListedColormap(colormaps["OrRd"](np.linspace(0.25, 1, 256)))  # Its palest colours would not show.
 MAX_NODES, MAX_ROWS = 16, 8  # drawn of a neighbourhood; classes in one figure
 
 
-def draw_graph(
-    axes: Any, graph: nx.Graph, names: list[str], colours: list[Any], strength: list[float], size: float
-) -> None:
+def draw_graph(axes: Any, graph: nx.Graph, names: list[str], colours: list[Any], size: float) -> None:
+    """An edge may have an `importance` from 0 to 1, and a `bond`."""
     hops = dict(nx.shortest_path_length(graph))
     apart = {a: {b: hops[a].get(b, len(graph) ** 0.5 + 1) for b in graph} for a in graph}  # loose pieces too
     start = nx.spring_layout(graph, weight=None, iterations=200, seed=0)
     place = nx.kamada_kawai_layout(graph, apart, start) if len(graph) > 1 else dict.fromkeys(graph, np.zeros(2))
-    for (a, b), weight in zip(graph.edges, strength, strict=True):
-        colour = "#444444" if np.isnan(weight) else colormaps["OrRd"](0.2 + 0.8 * weight)
-        axes.plot(
-            *np.transpose([place[a], place[b]]),
-            color=colour,
-            linewidth=1.6 if np.isnan(weight) else 1 + 4 * weight,
-            zorder=1,
-        )
+    for a, b, edge in graph.edges(data=True):
+        _draw_edge(axes, np.array([place[a], place[b]]), edge.get("importance"), edge.get("bond"))
     for node in graph:
         axes.scatter(*place[node], s=size, color=colours[node], edgecolors="#444444", zorder=2)
         axes.text(*place[node], names[node][:10], ha="center", va="center_baseline", size=8, parse_math=False)
     axes.set(xlim=(-1.25, 1.25), ylim=(-1.25, 1.25), aspect="equal")
     axes.axis("off")
+
+
+def _draw_edge(axes: Any, ends: np.ndarray, importance: float | None, bond: str | None) -> None:
+    colour = "#444444" if importance is None else IMPORTANCE(importance)
+    width = 1.6 if importance is None else 2.0 if bond else 1 + 4 * importance  # Wide lines would hide a bond's order.
+    along = ends[1] - ends[0]
+    across = np.array([-along[1], along[0]]) / (np.linalg.norm(along) or 1)
+    for shift, style in BOND_LINES.get(bond or "single", BOND_LINES["single"]):
+        axes.plot(*(ends + shift * across).T, color=colour, linewidth=width, linestyle=style, zorder=1)
 
 
 def type_colours(names: list[str], every: list[str]) -> list[Any]:
@@ -72,8 +84,8 @@ def draw_patterns(patterns: list[dict[str, Any]]) -> Figure:
                 axes.axis("off")
                 continue
             graph, names = nx.Graph(pattern["edges"] or {0: []}), pattern["nodes"]
-            draw_graph(axes, graph, names, type_colours(names, every), [np.nan] * len(pattern["edges"]), 260)
-            axes.set_title(f"p {pattern['probability']:.3f}, margin {pattern['margin']:.1f}", size=8)
+            draw_graph(axes, graph, names, type_colours(names, every), 260)
+            axes.set_title(f"probability {pattern['probability']:.3f}, margin {pattern['margin']:.1f}", size=8)
             occurs = sorted(pattern["occurs"].items(), key=lambda pair: pair[0] != name)[:2]
             lines = [f"in {found} of {total} {label}" for label, (found, total) in occurs]
             axes.text(0, -1.4, "\n".join(lines), ha="center", va="top", size=7.5, color="#555555", parse_math=False)
@@ -85,8 +97,9 @@ def draw_item(item: dict[str, Any]) -> Figure:
     figure, names, centre = Figure(figsize=(9, 4.6), layout="tight"), item["nodes"], item["centre"]
     left, right = figure.subplots(1, 2, width_ratios=(2, 1))
     whole, strongest = nx.empty_graph(len(names)), max(item["edge_importance"], default=0) or 1
-    for edge, weight in zip(item["edges"], item["edge_importance"], strict=True):
-        whole.add_edge(*edge, weight=weight / strongest)
+    bonds = item["bonds"] or [None] * len(item["edges"])
+    for edge, weight, bond in zip(item["edges"], item["edge_importance"], bonds, strict=True):
+        whole.add_edge(*edge, weight=weight / strongest, importance=weight / strongest, bond=bond)
     shown = (
         set(whole) if centre is None and len(names) <= 150 else {centre if centre is not None else item["edges"][0][0]}
     )
@@ -98,9 +111,13 @@ def draw_item(item: dict[str, Any]) -> Figure:
         if centre is None
         else ["#ffd54f" if node == centre else "#e8eaf6" for node in range(len(names))]
     )
-    draw_graph(left, graph, names, colours, [weight for *_, weight in graph.edges(data="weight")], 230)
+    draw_graph(left, graph, names, colours, 230)
+    scale = ScalarMappable(Normalize(0, strongest), IMPORTANCE)
+    figure.colorbar(
+        scale, ax=left, shrink=0.7, label="Importance of the bond" if item["bonds"] else "Importance of the edge"
+    )
     title = f"{item['item'][:40]}: {item['class']} " + (
-        f"= {item['value']:.3g}" if "value" in item else f"(p {item['probability']:.3f})"
+        f"= {item['value']:.3g}" if "value" in item else f"(probability {item['probability']:.3f})"
     )
     if fidelity := item["fidelity"]:
         title += "\n{}; top {edges} edges: fidelity+ {plus:.2f}, fidelity- {minus:.2f}".format(
@@ -110,6 +127,6 @@ def draw_item(item: dict[str, Any]) -> Figure:
     features = dict(list(item["features"].items())[:10])
     right.barh(range(len(features)), list(features.values()), color="#d7301f")
     right.set_yticks(range(len(features)), [name[:28] for name in features], size=8, parse_math=False)
-    right.set(xlabel="feature mask", xlim=(0, 1), ylim=(9.6, -0.6))
+    right.set(xlabel="Importance of the feature", xlim=(0, 1), ylim=(9.6, -0.6))
     right.spines[["top", "right"]].set_visible(False)
     return figure

@@ -10,6 +10,7 @@ from torch_geometric.utils import scatter
 
 from hoplight.data import GraphDataModule
 from hoplight.data.columns import feature_names
+from hoplight.explaining.molecules import bond_orders, element_symbols
 from hoplight.explaining.piece import Piece, cut_out
 from hoplight.explaining.xgnn import margin
 from hoplight.messages import UserError, log
@@ -42,7 +43,8 @@ class Retained(nn.Module):
 
 def explain_item(task: Task, data: GraphDataModule, name: str) -> dict[str, Any]:
     dataset, ids, kind = data.dataset, data.dataset.item_ids(), task.spec["kind"]
-    piece = cut_out(task, data, _find(data, ids, name))
+    item = _find(data, ids, name)
+    piece = cut_out(task, data, item)
     if task.propagation:
         log.info("This explains the model's prediction, before the labels are propagated.")
     x, edge_index = piece.data.x, piece.data.edge_index
@@ -90,14 +92,20 @@ def explain_item(task: Task, data: GraphDataModule, name: str) -> dict[str, Any]
     if len(features) != x.size(1):  # A transform or --data.node_inputs has added columns.
         features = [f"column {index}" for index in range(x.size(1))]
     strongest = [index for index in used.argsort(descending=True)[:20].tolist() if used[index]]
+    edges = pairs[:, ranked].T.tolist()
+    if dataset.level == "node":
+        nodes = [ids[node] for node in piece.nodes.tolist()]
+    else:
+        nodes = element_symbols(_type_names(features, x), dataset, task.spec)
     return {
         "item": name,
         "class": task.spec["classes"][column],
         "value" if kind == "values" else "probability": whole,
         "method": "attention" if piece.attends else "GNNExplainer",
-        "nodes": [ids[node] for node in piece.nodes.tolist()] if dataset.level == "node" else _type_names(features, x),
+        "nodes": nodes,
         "centre": piece.row if dataset.level == "node" else None,
-        "edges": pairs[:, ranked].T.tolist(),
+        "edges": edges,
+        "bonds": bond_orders(dataset, item, edges),
         "edge_importance": weights[ranked].tolist(),
         "features": {features[index]: float(used[index]) for index in strongest},
         "fidelity": fidelity,
