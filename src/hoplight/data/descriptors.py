@@ -16,6 +16,7 @@ from hoplight.messages import UserError, require
 # These would take more time than all the others together, and some overflow on large molecules.
 SLOW = ("qed", "BCUT2D", "Ipc", "AvgIpc", "BertzCT", "Chi3", "Chi4", "BalabanJ", "Kappa3", "SPS", "FpDensity")
 BITS = 1024
+LIMIT = 4  # standard deviations; a rare fragment would otherwise be a huge input
 
 
 def fit_descriptors(smiles: list[str], train: Tensor) -> Encoding:
@@ -25,7 +26,7 @@ def fit_descriptors(smiles: list[str], train: Tensor) -> Encoding:
 def encode_molecules(smiles: list[str], encoding: Encoding) -> Tensor:
     """[molecules, descriptors + BITS]: standardised descriptors, then the logarithm of the Morgan counts."""
     described = describe(smiles)
-    scaled = _columns(described).encode(encoding).clamp_(-4, 4)  # A rare fragment would otherwise be a huge input.
+    scaled = _columns(described).encode(encoding).clamp_(-LIMIT, LIMIT)
     return torch.cat([scaled, described["morgan"].float().log1p_()], dim=1)
 
 

@@ -27,6 +27,11 @@ class BatchNorm(nn.BatchNorm1d):
         if self.training and self.track_running_stats and x.numel() == self.num_features:
             # One row has no variance, so the running statistics stand in.
             return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+        if torch.compiler.is_exporting() and self.track_running_stats and x.dim() == 2:
+            # torch's own asks whether x is empty, which an export cannot know after pooling.
+            mean, variance = self.running_statistics()
+            out = (x - mean.to(x.dtype)) * (variance + self.eps).rsqrt().to(x.dtype)
+            return out * self.weight + self.bias if self.affine else out
         return super().forward(x)
 
     def by_formula(self, x: Tensor, update: bool) -> Tensor:
@@ -70,6 +75,8 @@ def adopt_batch_norms(model: nn.Module) -> list[BatchNorm]:
 
 def should_fuse(x: Tensor, norm: nn.Module, activation: nn.Module, dropout: nn.Module) -> bool:
     """Whether `norm_relu_dropout` is quicker than these modules and computes the same."""
+    if torch.compiler.is_compiling():  # The compiler fuses them itself.
+        return False
     gain = 1 if x.requires_grad else 1 / 16  # Evaluation gains little, so it takes a larger tensor to repay Numba.
     # Ranks must all take one path, whatever the size of their share, or their collectives would not match.
     worthwhile = backend.choose([x], gain) == "cpu" or isinstance(norm, BatchNorm) and norm.spans_ranks

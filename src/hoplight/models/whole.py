@@ -78,9 +78,9 @@ def call_model(model: nn.Module, data: Data, pooling: Pooling = "mean", embeddin
     if isinstance(model, Stack):
         return model(data, **options)
     empty = data.ptr.diff() == 0 if isinstance(data, GraphBatch) else None
-    inputs = _inputs(model, data)
+    inputs = arguments_for(model, data)
     if empty is not None and empty.all():  # Few models can take no nodes, so it gets one blank node.
-        inputs = _inputs(model, _with_blank_node(data))
+        inputs = arguments_for(model, _with_blank_node(data))
     out = model(**inputs, **options)
     if not isinstance(out, Tensor):
         raise UserError(f"{type(model).__name__} returns a {type(out).__name__}. Return one tensor of logits.")
@@ -94,7 +94,7 @@ def call_model(model: nn.Module, data: Data, pooling: Pooling = "mean", embeddin
     return out
 
 
-def _inputs(model: nn.Module, data: Data) -> dict[str, Any]:
+def arguments_for(model: nn.Module, data: Data) -> dict[str, Any]:
     """The arguments of `forward`: the data itself, or its attributes by name."""
     takes = forward_arguments(model)
     required = [name for name, argument in takes.items() if argument.default is argument.empty]
@@ -106,7 +106,7 @@ def _inputs(model: nn.Module, data: Data) -> dict[str, Any]:
             inputs[name] = data
         elif name in data:
             inputs[name] = data[name]
-        elif name in ("batch_size", "num_graphs") and isinstance(data, GraphBatch):
+        elif name in ("batch_size", "num_graphs") and hasattr(data, "num_graphs"):
             inputs[name] = data.num_graphs
         elif name in required and name == "batch":  # All nodes belong to one graph.
             inputs[name] = data.edge_index.new_zeros(data.num_nodes)

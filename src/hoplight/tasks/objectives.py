@@ -95,6 +95,10 @@ class Labels(Objective):
 class Values(Objective):
     """Regression. The model learns standardised targets, and the task gives them in the target's units."""
 
+    def __init__(self, spec: Spec, class_weights: Any = None) -> None:
+        super().__init__(spec, class_weights)
+        self.needs_float64 = bool((self.mean.abs() > NARROW * self.std).any())
+
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         known = ~y.isnan()
         error = (out - y.nan_to_num()) / self.std.to(out)
@@ -106,7 +110,7 @@ class Values(Objective):
     def in_units(self, out: Tensor) -> Tensor:
         if out.shape[1:] != self.std.shape:  # It would broadcast.
             raise UserError(f"The model gives {list(out.shape)}. Return out_channels ({len(self.std)}) columns.")
-        if (self.mean.abs() > NARROW * self.std).any():
+        if self.needs_float64:
             out = out.double()
         return out * self.std.to(out) + self.mean.to(out)
 

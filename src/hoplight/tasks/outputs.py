@@ -22,4 +22,4 @@ def outputs(task: Any, data: GraphDataModule, items: Tensor | None = None, embed
         rows.append(task(batch, **options)[:count])
     task.train(training)
     found, order = ranks.gather(torch.cat(ids)).cpu().sort()
-    return ranks.gather(torch.cat(rows)).cpu()[order[torch.searchsorted(found, items)]]
+    return ranks.gather(torch.cat(rows)).cpu()[order[torch.searchsorted(found, items.contiguous())]]

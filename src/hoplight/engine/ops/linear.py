@@ -16,6 +16,7 @@ def linear(x: Tensor | Csr, weight: Tensor, plus: Tensor | None = None, onto: Te
         out = x @ weight.T if plus is None else (x @ weight.T).add_(plus)
     elif (
         x.is_cpu
+        and not torch.compiler.is_compiling()
         and 4 * x.shape[0] * max(weight.shape) >= memory.SMALLEST
         and x.dim() == 2
         and not torch.is_autocast_enabled("cpu")

@@ -11,6 +11,8 @@ from hoplight.engine.ops.backend import at_least_float32, kernel
 
 def unit_rows_(x: Tensor) -> Tensor:
     """Overwrites x."""
+    if torch.compiler.is_compiling():
+        return torch.nn.functional.normalize(x, dim=1)
     return _UnitRows.apply(at_least_float32(x))[0].to(x.dtype)
 
 
