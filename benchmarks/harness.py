@@ -80,7 +80,7 @@ def options(description, parts):
     """The flags that the benchmarks share."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data-folder", type=Path, required=True, help="laid out as in docs/benchmarks.md")
-    parser.add_argument("--arxiv", type=Path, required=True, help="arxiv.zip")
+    parser.add_argument("--arxiv", type=Path, help="arxiv.zip, for the parts that use it")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     return parser.parse_args()
 

@@ -37,6 +37,7 @@ def run_page(page, monkeypatch):
         ("data.md", "predictions.csv"),
         ("links.md", "best_links.csv"),
         ("evaluating.md", "table/summary.tex"),
+        ("sharing.md", "averaged.csv"),
         ("explaining.md", "classifier/explain/item-3.pdf"),
     ],
 )

@@ -19,6 +19,7 @@ from hoplight.cli.flags import to_args
 from hoplight.datasets.npz import NpzDataModule
 from hoplight.messages import UserError
 from hoplight.workflows import formats
+from hoplight.workflows.paper_table import escape
 from hoplight.workflows.report import paired
 from hoplight.workflows.study import Study
 
@@ -97,7 +98,7 @@ def test_paired_intervals():
 
 
 def test_names_stay_text_in_latex_and_markdown():
-    assert r"a\_b \& 5\% \textbackslash{}input\{x\}" in formats.latex([["name"], [r"a_b & 5% \input{x}"]], "")
+    assert escape(r"a_b & 5% \input{x}") == r"a\_b \& 5\% \textbackslash{}input\{x\}"
     assert r"a\|b" in formats.markdown([["name"], ["a|b"]])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from hoplight.messages import UserError
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "evaluate", "explain", "load", "predict", "train", "tune"]
+__all__ = ["UserError", "evaluate", "explain", "export", "load", "predict", "test", "train", "tune"]
 
 
 def __getattr__(name: str) -> Any:

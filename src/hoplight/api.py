@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from hoplight.cli.flags import parse_flags, to_args
-from hoplight.config import flatten, read_yaml
+from hoplight.config import as_typed, flatten, read_yaml
 from hoplight.messages import UserError
 from hoplight.names import is_local, local_name, name_of
 from hoplight.paths import new_folder, read_result
 from hoplight.process import child_environment, fast_import, release_memory, speaking
 
 # torch is imported where it is needed: a command that runs in a new process would pay for it twice.
-__all__ = ["UserError", "evaluate", "explain", "load", "predict", "train", "tune"]
+__all__ = ["UserError", "evaluate", "explain", "export", "load", "predict", "test", "train", "tune"]
 Words = str | Path | Sequence[str]
 
 
@@ -45,8 +45,11 @@ def load(run: str | Path, allow_edits: bool = False) -> Any:
     return fast_import("hoplight.training.checkpoint").load(run, allow_edits)
 
 
-def evaluate(*args: Words, **options: Any) -> Any:
-    """`hoplight evaluate`. Returns summary.csv as a DataFrame."""
+def evaluate(*args: Words, grid: dict[str, Sequence[Any]] | Words = (), **options: Any) -> Any:
+    """`hoplight evaluate`, with a `grid` such as {"model.num_layers": [2, 4]}. Returns summary.csv as a DataFrame."""
+    if isinstance(grid, dict):
+        grid = [f"{key}={','.join(as_typed(name_of(value)) for value in values)}" for key, values in grid.items()]
+    args = (*args, [f"--grid={axis}" for axis in ([grid] if isinstance(grid, str | Path) else grid)])
     for key in "data", "model", "experiment":
         if isinstance(names := options.get(key), list | tuple) and isinstance(names[0], str | type):
             options[key] = ",".join(map(name_of, names))
@@ -61,6 +64,16 @@ def tune(*args: Words, **options: Any) -> Path:
 def predict(run: str | Path, *args: Words, **options: Any) -> Any:
     """`hoplight predict`. Returns a DataFrame, and writes a file only if given `out`."""
     return fast_import("hoplight.cli.commands").predict(_words([run, *args], options, run), write=False)
+
+
+def test(run: str | Path, *args: Words, **options: Any) -> dict[str, Any]:
+    """`hoplight test`. Returns the scores under "metrics", and how many items they count under "counts"."""
+    return fast_import("hoplight.cli.commands").test(_words([run, *args], options, run))
+
+
+def export(run: str | Path, *args: Words, **options: Any) -> Path:
+    """`hoplight export`. Returns the path of the model."""
+    return fast_import("hoplight.cli.commands").export(_words([run, *args], options, run))
 
 
 def explain(run: str | Path, *args: Words, **options: Any) -> list[dict[str, Any]]:
@@ -84,11 +97,12 @@ def _pyg_options(source: Any, trained: str | Path | None) -> dict[str, Any]:
     path = pyg.store(source, _spec(trained) if trained else None)
     options = {"data": "pyg", "data.path": path}
     if not trained and pyg.has_live_transform(source):  # Arrays cannot hold the transform.
-        options["data.source"] = local_name(source, path.stem)
+        options["data.source"] = local_name(source, path.stem.rpartition("-")[2])
     return options
 
 
 def _spec(run: str | Path) -> Any:
+    run, *_ = fast_import("hoplight.cli.trained").runs_of_row(str(run)) or [run]
     return fast_import("hoplight.training.checkpoint").read_checkpoint(run)["hyper_parameters"]["spec"]
 
 

@@ -22,7 +22,8 @@ PATHS = {"data.path", "data.edges", "data.nodes", "data.graphs", "data.links", "
 @dataclass(frozen=True)
 class RunConfig:
     _options: Mapping[str, Any]
-    data_name: str  # such as "mutag"
+    reader_name: str  # what --data gave, such as "mutag" or "smiles"
+    data_name: str  # such as "mutag" or "BBBP"
     model_name: str  # such as "gcn"
     names_a_model: bool = True  # If not, it is the default for the data.
 

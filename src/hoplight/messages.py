@@ -16,9 +16,9 @@ class UserError(Exception):
 
 
 @contextmanager
-def silence() -> Iterator[None]:
+def silence(silent: bool = True) -> Iterator[None]:
     """For work that is repeated, whose notes have been printed once."""
-    before, log.disabled = log.disabled, True
+    before, log.disabled = log.disabled, log.disabled or silent
     try:
         yield
     finally:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,9 @@ from hoplight.tasks.checks import check_memory, check_mode, check_model
 from hoplight.training import board, devices, run_folder, summary
 from hoplight.training.build import build_data, build_task
 from hoplight.training.checkpoint import CheckpointIO
+from hoplight.training.figures import curves, save_figure
 from hoplight.training.final_scores import score_kept_epoch
+from hoplight.training.fine_tuning import start_from_checkpoint
 from hoplight.training.identity import Identity
 from hoplight.training.stored_splits import with_recalled_split
 from hoplight.training.trainer import build_trainer, lightning_errors
@@ -39,6 +42,7 @@ def train(
     elif config["out"] is not None:
         data = with_recalled_split(Path(config["out"]).expanduser(), data)
     data, task = build_task(config, data)
+    start = start_from_checkpoint(config, task, data)
     check_mode(task.network, data, hardware.world)
     check_memory(task.network, data, hardware.world, hardware.ranks, hardware.accelerator == "cuda")
 
@@ -55,7 +59,11 @@ def train(
         else:
             if devices.is_first():
                 run_folder.begin(folder, config, identity, data)
+            summary.describe(config, data, task, start)
             result = _fit_and_score(config, task, data, folder, hardware, identity, progress.epochs, callbacks, test)
+            result["started_from"] = start and asdict(start)
+            if test and task.trainer.is_global_zero:
+                write_text(folder / "result.json", json.dumps(result, indent=2) + "\n")
     if test:
         summary.announce(result, folder)
     return {**result, "out": str(folder)}
@@ -83,7 +91,6 @@ def _fit_and_score(
     trainer, scores, kept = build_trainer(
         config, task, hardware, folder, epochs_done, callbacks, CheckpointIO(identity, data)
     )
-    summary.describe(config, data, task)
     if epochs_done:
         log.info(f"Resuming after {epochs_done} epochs.")
     try:
@@ -92,10 +99,9 @@ def _fit_and_score(
             score_kept_epoch(trainer, task, data, scores, kept, test)
         if test:
             board.report(trainer, task, data, scores, folder, config)
+        if test and trainer.is_global_zero:
+            save_figure(curves(scores.history, task.criterion.headline, kept.epoch), folder / "curves")
     finally:
         memory.release()
         board.close(trainer)
-    result = summary.result(config, trainer, task, data, scores, kept, identity, test)
-    if test and trainer.is_global_zero:
-        write_text(folder / "result.json", json.dumps(result, indent=2) + "\n")
-    return result
+    return summary.result(config, trainer, task, data, scores, kept, identity, test)

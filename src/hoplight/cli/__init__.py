@@ -5,7 +5,7 @@ import sys
 
 from hoplight import __version__
 from hoplight.cli import usage
-from hoplight.cli.usage import COMMANDS
+from hoplight.cli.usage import COMMANDS, LIGHTNING
 from hoplight.messages import UserError, nearest
 from hoplight.process import fast_import, import_for_good, tune_allocator
 
@@ -16,7 +16,10 @@ def main(argv: list[str] | None = None) -> None:
         if command in ("-h", "--help", "--version"):
             print(f"hoplight {__version__}" if command == "--version" else usage.OVERVIEW)
         elif command not in COMMANDS:
-            raise UserError(f"There is no command {command}.{nearest(command, COMMANDS)} See hoplight --help.")
+            hint = f" {LIGHTNING[command]}" if command in LIGHTNING else nearest(command, COMMANDS)
+            raise UserError(f"There is no command {command}.{hint} See hoplight --help.")
+        elif command == "train" and args and args[0] in LIGHTNING:
+            raise UserError(f"Training takes options, and no subcommand such as {args[0]}. {LIGHTNING[args[0]]}")
         elif {"-h", "--help"} & set(args):
             print(usage.describe(command))
         else:

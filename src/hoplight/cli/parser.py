@@ -14,9 +14,11 @@ from torch import nn
 from torch.optim import Optimizer
 
 from hoplight.cli import presets
+from hoplight.cli.data_names import data_name
 from hoplight.cli.errors import explained, refuse_unknown
 from hoplight.cli.flags import Flags
 from hoplight.cli.presets import Options
+from hoplight.cli.pretrained import inherited
 from hoplight.cli.unchecked import take_model_extras, take_transforms
 from hoplight.config import PATHS, SECTIONS, RunConfig
 from hoplight.data import GraphDataModule
@@ -43,8 +45,11 @@ def parse(flags: Flags, strict: bool = False, out: Path | None = None) -> RunCon
     out = out or options.value("out")
     if out and format1.wrote(Path(out).expanduser()):  # A folder keeps the defaults that it was begun with.
         _restore_presets(options, format1.PRESETS)
-    elif not options.names_a_model and "help_all" not in options.origin:
-        options = presets.merge(flags, _is_layer, model=_default_model(flags))
+    elif "help_all" not in options.origin:
+        model = None if options.names_a_model else _default_model(flags)
+        options = presets.merge(flags, _is_layer, model=model)
+        if options.value("ckpt_path") not in (None, "null"):
+            options = presets.merge(flags, _is_layer, inherited(options), model)
     config = _checked(options, strict)
     if "print_config" in options.origin:
         print(config.to_yaml(), end="")
@@ -103,8 +108,8 @@ def _checked(options: Options, strict: bool) -> RunConfig:
     }
     values |= {f"{section}.{name}": value for section in SECTIONS for name, value in parsed[section].items()}
     _reconcile(values, options)
-    data_name, model_name = (presets.short_name(options.names[group]) for group in ("data", "model"))
-    return RunConfig(values | unchecked, data_name, model_name, options.names_a_model)
+    reader, model_name = (presets.short_name(options.names[group]) for group in ("data", "model"))
+    return RunConfig(values | unchecked, reader, data_name(reader, values), model_name, options.names_a_model)
 
 
 def _data_class(options: Options) -> Any:
@@ -138,7 +143,8 @@ def _parser(data: type, model: type, task: type) -> LightningArgumentParser:
     parser.add_argument("--seed_everything", type=bool | int, default=0, help="Seeds the weights and the training.")
     parser.add_argument("--gpus", type=int | None, help="Ranks on this machine; on the CPU if it has no GPU.")
     parser.add_argument("--out", type=str | None, help="The run's folder. The same command resumes in it.")
-    parser.add_argument("--ckpt_path", type=str | None, help="Start a new run from this checkpoint's weights.")
+    parser.add_argument("--ckpt_path", type=str | None, help="Fine-tune this run or checkpoint.")
+    parser.add_argument("--freeze_encoder", type=bool, default=False, help="With --ckpt_path, train only the head.")
     parser.add_argument("--timeout", type=int, default=600, help="Seconds to wait for another rank.")
     parser.add_argument("--triton", type=bool, default=False, help="Use the Triton kernels on a GPU.")
     parser.add_argument("--check_model", type=bool, default=True, help="Try the model before training.")

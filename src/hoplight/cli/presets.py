@@ -55,12 +55,12 @@ def catalogue(group: str) -> list[str]:
 
 def short_name(name: str) -> str:
     """Of a preset, a YAML file or an import path."""
-    return Path(name).stem if _is_yaml(name) else name.rpartition(".")[2]
+    return Path(name).stem if is_yaml(name) else name.rpartition(".")[2]
 
 
 def find(group: str, name: str) -> Path:
     """A preset by name, or a YAML file by path."""
-    if _is_yaml(name):
+    if is_yaml(name):
         return Path(name).expanduser()
     known = {stem.lower(): stem for stem in catalogue(group)}
     if name.lower() not in known:
@@ -112,7 +112,7 @@ def merge(
 def _own_keys(options: Options) -> set[str]:
     """What a YAML file that was given as --data sets itself."""
     name = options.names["data"]
-    return set(read_yaml(find("data", name))) if _is_yaml(name) else set()
+    return set(read_yaml(find("data", name))) if is_yaml(name) else set()
 
 
 def _class_keys(group: str) -> list[str]:
@@ -139,7 +139,7 @@ def _preset(group: str, name: str, is_layer: Callable[[str], bool]) -> tuple[str
         return COMMAND_LINE, {key: name}
     path = find(group, name)
     given = read_yaml(path)
-    if group in given and not _is_yaml(base := str(given[group])):  # A user's file may build on a preset.
+    if group in given and not is_yaml(base := str(given[group])):  # A user's file may build on a preset.
         given = _preset(group, base, is_layer)[1] | given
     if not given.keys() & _class_keys(group) and (group == "data" or group in given):
         raise UserError(f"{path} names no {group}. Add a line such as `{group}: {catalogue(group)[0]}`.")
@@ -149,8 +149,8 @@ def _preset(group: str, name: str, is_layer: Callable[[str], bool]) -> tuple[str
 
 
 def _is_import_path(name: str) -> bool:
-    return "." in name and not _is_yaml(name)
+    return "." in name and not is_yaml(name)
 
 
-def _is_yaml(name: str) -> bool:
+def is_yaml(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml"))

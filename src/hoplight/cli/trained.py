@@ -1,15 +1,17 @@
 """For `COMMAND RUN [OPTIONS]`: works out how to read the data, from what the checkpoint holds and from the flags."""
 
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hoplight.cli.flags import Own, parse_flags, take
 from hoplight.cli.parser import parse_reader
+from hoplight.cli.pretrained import reading_of_smiles
 from hoplight.config import PATHS, read_config
 from hoplight.datasets.tables.formats import GRAPHS, suffix_of
 from hoplight.messages import UserError, nearest
-from hoplight.paths import run_folder
+from hoplight.paths import read_result, run_folder
 from hoplight.training.checkpoint import read_checkpoint
 from hoplight.training.run_folder import holds
 from hoplight.workflows.reopen import Request
@@ -24,6 +26,8 @@ OF_ANY_READER = ("data.directed", "data.batch_size")
 def read_request(schema: type[Own], args: list[str]) -> tuple[Own, Request]:
     own, given = _take_flags(schema, args)
     allow_edits = vars(own)["allow_edits"]
+    if runs := runs_of_row(args[0]):
+        raise UserError(f"{args[0]} holds several runs, which only predict averages. Name one, such as {runs[0]}.")
     run, checkpoint = args[0], read_checkpoint(args[0])
     folder = run_folder(run) if holds(run_folder(run), checkpoint) else None
     stored = {key: value for key, value in checkpoint.get("data_options", {}).items() if key != "data.train_transform"}
@@ -31,6 +35,7 @@ def read_request(schema: type[Own], args: list[str]) -> tuple[Own, Request]:
         stored |= {key: value for key, value in read_config(folder / "config.yaml").items() if key in PATHS}
     elif not stored and "data" not in given:
         raise UserError(f"{run} does not say how its data was read. Put it back in its run's folder, or give --data.")
+    trained_on = partial(parse_reader, [], dict(stored))
     _choose_reader(given, stored)
     from_pyg = stored.get("data.class_path", "").endswith("PyGDataModule")
     naming = {"data", "data.name", *PATHS, *(["data.source", "data.source_args"] if from_pyg else [])}
@@ -41,7 +46,8 @@ def read_request(schema: type[Own], args: list[str]) -> tuple[Own, Request]:
         carried = {key: stored[key] for key in OF_ANY_READER if key in stored and key.removeprefix("data.") in reader}
         if "directed" in reader and "directed" in checkpoint["hyper_parameters"]["spec"]:
             carried["data.directed"] = checkpoint["hyper_parameters"]["spec"]["directed"]
-        return own, Request(run, checkpoint, folder, None, parse_reader([*given.items()], carried), True, allow_edits)
+        as_new = parse_reader([*given.items()], carried | reading_of_smiles(checkpoint, reader["class_path"]))
+        return own, Request(run, checkpoint, folder, None, as_new, True, allow_edits, trained_on)
 
     if "data" in given:  # Its preset names the data, and the run says how to read it.
         stored = {key: value for key, value in stored.items() if key not in naming}
@@ -55,9 +61,23 @@ def read_request(schema: type[Own], args: list[str]) -> tuple[Own, Request]:
         stored = {
             key: value for key, value in stored.items() if key.removeprefix("data.") not in {*OF_THE_FILE, "graphs"}
         }
-    return own, Request(
-        run, checkpoint, folder, as_own, parse_reader([*given.items()], stored), named_files, allow_edits
-    )
+    as_new = parse_reader([*given.items()], stored)
+    return own, Request(run, checkpoint, folder, as_own, as_new, named_files, allow_edits, trained_on)
+
+
+def runs_of_row(name: str) -> list[str]:
+    """The finished runs of a table's row. There are none if it is not a part of a table."""
+    folder = Path(name).expanduser()
+    runs = sorted(path for path in folder.glob("fold*-seed*") if path.is_dir())
+    finished = [str(run) for run in runs if read_result(run)]
+    if runs and len(finished) < len(runs):
+        count = f"{len(runs) - len(finished)} of the {len(runs)} runs in {folder}"
+        raise UserError(f"{count} have not finished. Run hoplight evaluate again, or name one run.")
+    if not runs and (folder / "fold0/result.json").exists():
+        raise UserError(f"{folder} is a baseline, which keeps no model. Name the row of a network.")
+    if inner := [*folder.glob("*/fold*-seed*"), *folder.glob("*/*/fold*-seed*")]:
+        raise UserError(f"{folder} holds the rows of a table. Name one, such as {min(inner).parent}.")
+    return finished
 
 
 def _take_flags(schema: type[Own], args: list[str]) -> tuple[Own, dict[str, str]]:

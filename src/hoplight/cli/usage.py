@@ -12,7 +12,9 @@ usage: hoplight COMMAND [OPTIONS]
   train     train one model, or resume it
   evaluate  compare models over folds and seeds, and write a table
   tune      search for the best options
-  predict   write a run's predictions
+  test      score a finished run again, on its own data or on new data
+  predict   write the predictions of a run, or the average of a table's row
+  export    write a run's model as a torch.export program or as ONNX
   explain   show what a run's model has learned
 
 `hoplight COMMAND --help` describes a command."""
@@ -27,10 +29,11 @@ usage: hoplight train [--model NAME] [--data NAME] [OPTIONS]
   --config FILE      your own YAML file of options
   --gpus N           N ranks; on the CPU if there is no GPU
   --out DIR          the run's folder; the same command resumes in it
-  --seed_everything N, --optimizer CLASS, --lr_scheduler CLASS, --lr_interval step, --ckpt_path FILE
+  --ckpt_path RUN    fine-tune that model; --freeze_encoder trains only its head
+  --seed_everything N, --optimizer CLASS, --lr_scheduler CLASS, --lr_interval step
 
   --model.hidden_channels, .num_layers, .dropout, .norm, .lr, .metric, ...
-  --data.path, .batch_size, .fanout, .pre_transform, .train_transform, ...
+  --data.path, .splits, .batch_size, .fanout, .pre_transform, .train_transform, ...
   --trainer.max_epochs, .precision, .callbacks+=, ...
 
   --print_config     print the options that would be used
@@ -52,6 +55,7 @@ class Evaluate:
     data: str | None = option(None, "A,B", "data sets, by name or YAML file")
     model: str | None = option(None, "A,B", "models")
     experiment: str | None = option(None, "A,B", "recipes")
+    grid: str | None = option(None, "OPTION=A,B", "run with each value; repeat it for every combination")
     folds: int = option(10, "K", "cross-validation folds, or how many of the data's own splits to use")
     seeds: int = option(1, "N", "runs a fold")
     trials: int | None = option(None, "N", "search inside each fold first: nested cross-validation")
@@ -75,9 +79,31 @@ class Tune:
 
 
 @dataclass(frozen=True)
+class Test:
+    """RUN [OPTIONS]
+
+    It trains nothing, and leaves the run as it is. For new labelled data, give --data.* options as for predict."""
+
+    out: Path | None = option(None, "FILE", "also write the scores as JSON")
+    gpus: int = option(1, "N", "0 stays on the CPU", least=0)
+    allow_edits: bool = option(False, "", "go on although the model's code has changed")
+
+
+@dataclass(frozen=True)
+class Export:
+    """RUN [OPTIONS]
+
+    A .json file beside the model describes its inputs and outputs. If the run's data has moved, give --data.path."""
+
+    out: Path = option("model.pt2", "FILE", ".pt2 for torch.export.load, or .onnx")
+    allow_edits: bool = option(False, "", "go on although the model's code has changed")
+
+
+@dataclass(frozen=True)
 class Predict:
     """RUN [OPTIONS]
 
+    RUN is a run's folder, a checkpoint, or a row of a table, TABLE/DATA/MODEL, whose runs are then averaged.
     For new data, give --data.path, or --data.edges and --data.nodes. Other --data.* options work too."""
 
     out: Path | None = option(None, "FILE", ".csv or .parquet (predictions.csv)")
@@ -103,8 +129,22 @@ class Explain:
     allow_edits: bool = option(False, "", "go on although the model's code has changed")
 
 
-SCHEMAS: dict[str, Any] = {"evaluate": Evaluate, "tune": Tune, "predict": Predict, "explain": Explain}
+SCHEMAS: dict[str, Any] = {
+    "evaluate": Evaluate,
+    "tune": Tune,
+    "test": Test,
+    "predict": Predict,
+    "export": Export,
+    "explain": Explain,
+}
 COMMANDS = ("train", *SCHEMAS)
+# What LightningCLI's subcommands are here.
+LIGHTNING = {
+    "fit": "To train, use `hoplight train` with the same options.",
+    "validate": "To score a finished run on its validation and test items, use `hoplight test RUN`.",
+    "test": "To score a finished run, use `hoplight test RUN`.",
+    "predict": "To predict with a finished run, use `hoplight predict RUN`.",
+}
 
 
 def describe(command: str) -> str:

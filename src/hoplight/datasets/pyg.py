@@ -21,6 +21,7 @@ from hoplight.datasets.npz import KNOWN, NpzDataModule
 from hoplight.files import is_intact, replacing
 from hoplight.messages import UserError
 from hoplight.names import resolve
+from hoplight.paths import safe_name
 
 ARRAYS = ("x", "y", "edge_weight", "edge_attr", *(name for names in SPLIT_NAMES for name in names))
 
@@ -147,7 +148,9 @@ def store(source: Any, trained: Any = None) -> Path:
     """Save an object as arrays, so that other ranks, workers and a resumed run can read it."""
     with seeded(0):  # A random transform then gives the same file each time.
         arrays = to_arrays(source, trained=trained)
-    path = cache_folder() / "pyg" / f"{digest([*arrays, *map(torch.from_numpy, arrays.values())])[:24]}.npz"
+    content = digest([*arrays, *map(torch.from_numpy, arrays.values())])[:24]
+    name = getattr(source, "name", None)  # Most of PyG's data sets have one, and tables show it.
+    path = cache_folder() / "pyg" / (f"{safe_name(name)}-{content}.npz" if isinstance(name, str) else f"{content}.npz")
     if not is_intact(path):
         with replacing(path) as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ from hoplight.data import GraphDataModule
 from hoplight.messages import UserError
 from hoplight.names import resolve_class
 from hoplight.tasks import Task
-from hoplight.training.checkpoint import load_weights, read_checkpoint
+from hoplight.training.fine_tuning import with_trained_encoding
 
 # These arguments of `Task` are given as --model.*, beside the model's own.
 TASK_OPTIONS = {
@@ -32,11 +32,8 @@ def build_source(config: RunConfig) -> Any:
 
 def build_task(config: RunConfig, data: GraphDataModule) -> tuple[GraphDataModule, Task]:
     """The task, and the data as that task needs it."""
-    start = read_checkpoint(config["ckpt_path"]) if config["ckpt_path"] else None
-    if start:  # The weights only make sense on features that are encoded as they were.
-        trained = start["hyper_parameters"]["spec"]
-        encoding = {key: trained[key] for key in ("nodes", "edges", "descriptors") if key in trained}
-        data = data.for_model(data.spec | encoding)  # type: ignore[arg-type]
+    if config["ckpt_path"]:
+        data = with_trained_encoding(config["ckpt_path"], data)
     spec = data.spec
 
     seed_everything(config["seed_everything"], verbose=False)  # Reading the data may have drawn random numbers.
@@ -50,6 +47,4 @@ def build_task(config: RunConfig, data: GraphDataModule) -> tuple[GraphDataModul
         raise UserError(
             f"Cannot build {task_class.__name__}: {error}. Its __init__ must pass *args and **kwargs on to Task's."
         ) from error
-    if start:
-        load_weights(task, start, config["ckpt_path"], "Give the --model options that it was trained with.")
     return data, task

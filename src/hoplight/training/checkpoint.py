@@ -63,7 +63,11 @@ def load(run: str | Path, allow_edits: bool = False) -> Task:
 def restore(checkpoint: dict[str, Any], origin: object, allow_edits: bool) -> Task:
     remedy = "Restore the code as it was when the run trained, or train again."
     task = _build(checkpoint)
-    load_weights(task, checkpoint, origin, remedy)
+    try:
+        task.load_state_dict(checkpoint["state_dict"])
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()[:160]
+        raise UserError(f"The weights in {origin} do not fit the model: {cause} {remedy}") from None
     if not allow_edits and (change := _change_since(checkpoint, task)):
         raise UserError(f"Since {origin} was saved, {change}. {remedy} --allow_edits true goes on regardless.")
     return task
@@ -80,14 +84,6 @@ def _change_since(checkpoint: dict[str, Any], task: Task) -> str | None:
         if agree(run_probe(task, checkpoint["probe"])[0], checkpoint["probe_outputs"], task):
             return None
     return "the model's code has changed what it computes"
-
-
-def load_weights(task: Task, checkpoint: dict[str, Any], origin: object, remedy: str) -> None:
-    try:
-        task.load_state_dict(checkpoint["state_dict"])
-    except RuntimeError as error:
-        cause = str(error).splitlines()[1].strip()[:160]
-        raise UserError(f"The weights in {origin} do not fit the model: {cause} {remedy}") from None
 
 
 def read_checkpoint(run: str | Path) -> dict[str, Any]:

@@ -31,11 +31,15 @@ def score_kept_epoch(
     trainer.callbacks = [callback for callback in trainer.callbacks if not isinstance(callback, WeightAveraging)]
     loggers, trainer.loggers = trainer.loggers, [DummyLogger()] if trainer.loggers else []
     try:
-        trainer.validate(task, data, verbose=False)
-        if test:
-            trainer.test(task, data, verbose=False)
+        score_stages(trainer, task, data, scores, test)
     finally:
         trainer.loggers = loggers
+
+
+def score_stages(trainer: Any, task: Task, data: GraphDataModule, scores: Scores, test: bool) -> None:
+    trainer.validate(task, data, verbose=False)
+    if test:
+        trainer.test(task, data, verbose=False)
     task.to(trainer.strategy.root_device)  # The Trainer has moved it to the CPU.
     if task.propagation:
         _score_propagated(task, data, scores)

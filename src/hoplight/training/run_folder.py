@@ -23,7 +23,7 @@ from hoplight.training.stored_splits import store_splits
 LAST, MARK = "checkpoints/last.ckpt", "# Written by hoplight."
 FILES = (
     *("config.yaml", "identity.json", stored_splits.FILE, "result.json", "checkpoints/best.ckpt", LAST),
-    *("curves.png", "hparams.yaml", "projector_config.pbtxt", "00000/embeddings"),
+    *("curves.png", "curves.pdf", "hparams.yaml", "projector_config.pbtxt", "00000/embeddings"),
 )
 
 

@@ -19,11 +19,11 @@ FILE = "splits.npz"
 def recall_splits(folder: Path, data: GraphDataModule, folds: Iterable[int]) -> dict[int, Split]:
     """The folder's splits if they are of this data and these options, and otherwise today's."""
     path, stored = folder / FILE, {}
-    if path.is_file():
-        if not is_intact(path):
-            raise UserError(f"{path} is damaged, or is not hoplight's. Restore it, or give another --out.")
+    if path.is_file() and not is_intact(path):
+        raise UserError(f"{path} is damaged, or is not hoplight's. Restore it, or give another --out.")
+    if are_of(path, data):
         with np.load(path, allow_pickle=False) as arrays:
-            stored = dict(arrays) if "key" in arrays and str(arrays["key"]) == _key(data) else {}
+            stored = dict(arrays)
     by_old_rule = not path.exists() and format1.began(folder)
     splits = {}
     for fold in folds:
@@ -35,6 +35,14 @@ def recall_splits(folder: Path, data: GraphDataModule, folds: Iterable[int]) -> 
         else:
             splits[fold] = data.split_of(fold)
     return splits
+
+
+def are_of(path: Path, data: GraphDataModule) -> bool:
+    """Whether a file of splits was stored for this data and these options."""
+    if not is_intact(path):
+        return False
+    with np.load(path, allow_pickle=False) as arrays:
+        return "key" in arrays and str(arrays["key"]) == _key(data)
 
 
 def with_recalled_split(folder: Path, data: GraphDataModule) -> GraphDataModule:

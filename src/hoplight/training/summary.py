@@ -26,6 +26,7 @@ from hoplight.tasks.intervals import interval
 from hoplight.tasks.metrics import WITHOUT_LABELS
 from hoplight.tasks.scores import FORMAT, Scores
 from hoplight.training.best_and_last import BestAndLast
+from hoplight.training.fine_tuning import Start
 from hoplight.training.identity import Identity
 
 LIBRARIES = ("torch", "pytorch-lightning", "torch-geometric", "torchmetrics")
@@ -56,8 +57,10 @@ def describe_data(data: GraphDataModule) -> None:
         log.info("  Every step takes the whole graph: --data.batch_size counts only with --data.fanout.")
 
 
-def describe(config: RunConfig, data: GraphDataModule, task: Task) -> None:
+def describe(config: RunConfig, data: GraphDataModule, task: Task, start: Start | None) -> None:
     describe_data(data)
+    if start:
+        log.info(str(start))
     if not (config.names_a_model or data.reference_model):
         log.info(f"No --model is named, so this trains {config.model_name}, the default for such data.")
     model, name = task.network, model_name(task.network)

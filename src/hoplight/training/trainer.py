@@ -25,6 +25,7 @@ from hoplight.training.board import Board
 from hoplight.training.callbacks import EpochBar, Resumable
 from hoplight.training.checkpoint import CheckpointIO
 from hoplight.training.devices import Hardware, environment, strategy
+from hoplight.training.fine_tuning import FrozenStatistics
 from hoplight.training.refusals import CheckSchedules, refuse_unsupported
 
 # Lightning raises these as plain exceptions, but they are faults in the options.
@@ -58,6 +59,8 @@ def build_trainer(
     scores = Scores()
     kept = BestAndLast(scores, folder if saves else None, epochs_done)
     ours: list[Callback] = [Resumable(config["seed_everything"]), scores, CheckSchedules()]
+    if config["freeze_encoder"]:
+        ours.append(FrozenStatistics())
     if hardware.world > 1:
         ours.append(AcrossRanks())
     if options["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in theirs):

@@ -17,21 +17,24 @@ from hoplight.config import RunConfig
 from hoplight.data import GraphDataModule
 from hoplight.data.cache import digest
 from hoplight.data.split_files import as_listed
-from hoplight.data.splits import Split, always_training
+from hoplight.data.splits import Split
 from hoplight.files import refuse_foreign, write_text
 from hoplight.messages import UserError, log, silence
-from hoplight.paths import new_folder, read_result, safe_name
+from hoplight.paths import new_folder, read_result
 from hoplight.run import train
 from hoplight.tasks import Task
 from hoplight.tasks.checks import check_mode
 from hoplight.training.build import build_data, build_task
+from hoplight.training.fine_tuning import start_from_checkpoint
 from hoplight.training.identity import Identity
 from hoplight.training.run_folder import keep_arrays
 from hoplight.training.stored_splits import FILE, recall_splits, store_splits
 from hoplight.training.summary import describe_data, score
 from hoplight.workflows import report
 from hoplight.workflows.plan import fix_plan
+from hoplight.workflows.protocol import protocol
 from hoplight.workflows.study import Space, Study
+from hoplight.workflows.table_folders import RowFolders, data_folder
 from hoplight.workflows.workers import count_workers, in_worker, spread
 
 
@@ -39,6 +42,7 @@ class Row(NamedTuple):
     """A row of the table, as it is asked for."""
 
     model_name: str
+    varied: dict[str, str]  # its values of the --grid options
     config: RunConfig
     space: Space | None  # for a search inside each fold
 
@@ -48,7 +52,9 @@ class Cell:
     """A row with its data read and its task built, so that a bad option stops the table and not each run."""
 
     data_name: str
+    data_folder: Path
     model_name: str
+    varied: dict[str, str]
     config: RunConfig
     space: Space | None
     data: GraphDataModule
@@ -58,12 +64,15 @@ class Cell:
     @classmethod
     def of(cls, row: Row, folds: int, out: Path) -> "Cell":
         data, name = build_data(row.config), row.config.data_name
-        name = data.dataset.about.get("name", name) if name == "tu" else name
-        given = data.dataset.splits
-        splits = recall_splits(out / safe_name(name), data, range(folds if given is None else min(folds, len(given))))
+        if row.config.reader_name == "tu":
+            name = data.dataset.about.get("name", name)
+        folder, given = data_folder(out, name, row.config, data), data.dataset.splits
+        splits = recall_splits(folder, data, range(folds if given is None else min(folds, len(given))))
         data, task = build_task(row.config, data.with_split(splits[0]))
+        for parts in splits.values() if row.config["ckpt_path"] else ():
+            start_from_checkpoint(row.config, task, data.with_split(parts))
         check_mode(task.network, data, 1)
-        return cls(name, *row, data, task, splits)
+        return cls(name, folder, *row, data, task, splits)
 
     @property
     def folds(self) -> int:
@@ -81,8 +90,13 @@ class Job(NamedTuple):
     folder: Path
     baseline: Baseline | None = None
 
+    @property
+    def varied(self) -> dict[str, str]:
+        return {} if self.baseline else self.cell.varied
+
     def __str__(self) -> str:
-        return f"{self.cell.data_name} {self.model_name} fold {self.fold} seed {self.seed}"
+        varied = "".join(f" {option}={value}" for option, value in self.varied.items())
+        return f"{self.cell.data_name} {self.model_name}{varied} fold {self.fold} seed {self.seed}"
 
 
 def evaluate(
@@ -98,9 +112,9 @@ def evaluate(
         describe_data(group[0].data)
 
     out = out if asked_out else new_folder("evaluate")
-    reports = [*report.FILES, *(f"{safe_name(name)}/{file}" for name in by_data for file in ("splits.json", FILE))]
-    refuse_foreign(out, reports, all_ours=any(out.glob("*/*/plan.yaml")))
-    runs = [job for cell in cells for job in _plan_runs(cell, out, seeds, trials)]
+    reports = [*report.FILES, *(f"{cell.data_folder.name}/{file}" for cell in cells for file in ("splits.json", FILE))]
+    refuse_foreign(out, dict.fromkeys(reports), all_ours=any(out.glob("*/*/plan.yaml")))
+    runs = [job for group in by_data.values() for job in _plan_runs(group, out, seeds, trials)]
     jobs = runs + [job for name, group in by_data.items() for job in _plan_baselines(group[0], out, splits[name])]
     for job in jobs:
         (job.folder / "error.txt").unlink(missing_ok=True)  # What failed before is tried again.
@@ -113,8 +127,8 @@ def evaluate(
     tasks = {name: group[0].task for name, group in by_data.items()}
     lines = pd.DataFrame([line for job in jobs for line in _lines(job, tasks[job.cell.data_name])])
     metrics = {name: task.metrics[task.criterion.headline] for name, task in tasks.items()}
-    protocols = [_protocol(group, seeds, trials) for group in by_data.values()]
-    summary = report.write(lines, splits, metrics, protocols, out)
+    protocols = {name: protocol(group, seeds, trials) for name, group in by_data.items()}
+    summary = report.write(lines, list(rows[0].varied), splits, metrics, protocols, out)
     if failed := [job for job in jobs if read_result(job.folder) is None]:
         raise UserError(
             f"{len(failed)} run(s) failed, first {failed[0].folder}: {_error(failed[0])} "
@@ -125,29 +139,30 @@ def evaluate(
 
 def _by_data(cells: list[Cell]) -> dict[str, list[Cell]]:
     groups: dict[str, list[Cell]] = {}
-    folders = set()
+    names: dict[Path, str] = {}
     for cell in cells:
-        if (folder := (safe_name(cell.data_name), safe_name(cell.model_name))) in folders:
-            raise UserError(
-                f"Two rows would both be {cell.model_name} on {cell.data_name}. List each once, under different names."
-            )
-        folders.add(folder)
+        if (other := names.setdefault(cell.data_folder, cell.data_name)) != cell.data_name:
+            raise UserError(f"{other} and {cell.data_name} would share one folder. List each data set once.")
         groups.setdefault(cell.data_name, []).append(cell)
     return groups
 
 
-def _plan_runs(cell: Cell, out: Path, seeds: int, trials: int | None) -> list[Job]:
-    folder = out / safe_name(cell.data_name) / safe_name(cell.model_name)
-    identity = Identity.of(cell.config, cell.data, cell.task)
-    search = {"trials": trials, "space": cell.space and cell.space.ranges}
-    fix_plan(folder, replace(identity, options=identity.options | search), cell.config["allow_edits"])
-    first = cell.config["seed_everything"]
-    pairs = product(range(first, first + seeds), range(cell.folds))
-    return [Job(cell, cell.model_name, fold, seed, folder / f"fold{fold}-seed{seed}") for seed, fold in pairs]
+def _plan_runs(cells: list[Cell], out: Path, seeds: int, trials: int | None) -> list[Job]:
+    """Of one data set."""
+    folders, jobs = RowFolders(out / cells[0].data_folder.name), []
+    for cell in cells:
+        identity = Identity.of(cell.config, cell.data, cell.task)
+        options = identity.options | {"trials": trials, "space": cell.space and cell.space.ranges}
+        folder = folders.choose(cell.model_name, cell.varied, options)
+        fix_plan(folder, replace(identity, options=options), cell.config["allow_edits"])
+        first = cell.config["seed_everything"]
+        pairs = product(range(first, first + seeds), range(cell.folds))
+        jobs += [Job(cell, cell.model_name, fold, seed, folder / f"fold{fold}-seed{seed}") for seed, fold in pairs]
+    return jobs
 
 
 def _plan_baselines(cell: Cell, out: Path, splits: list[Any]) -> list[Job]:
-    parent, jobs = out / safe_name(cell.data_name), []
+    parent, jobs = out / cell.data_folder.name, []
     hashes = cell.data.dataset.hashes | {"splits_hash": digest([splits])}
     for baseline in catalogue.baselines_for(cell.data):
         folder = parent / baseline.folder
@@ -199,12 +214,16 @@ def _lines(job: Job, task: Task) -> list[dict[str, Any]]:
     line |= {stage: result.get("metrics", {}).get(f"{stage}/{name}") for stage in ("val", "test")}
     line |= {key: result.get(key) for key in ("parameters", "seconds")}
     line["error"] = None if result else _error(job)
+    line["baseline"] = job.baseline is not None
+    line |= {option: job.varied.get(option) for option in job.cell.varied}
+    line["folder"] = "/".join(job.folder.parts[-3:])
     if job.baseline is not catalogue.baselines_for(job.cell.data)[0]:
         return [line]
     constant = {
         "model": {"values": "training mean", "links": "all pairs tied"}.get(task.spec["kind"], "majority"),
         "parameters": 0,
         "seconds": 0,
+        "folder": None,
     }
     return [line, line | constant | {"val": None, "test": result.get("majority", {}).get(f"test/{name}")}]
 
@@ -212,30 +231,3 @@ def _lines(job: Job, task: Task) -> list[dict[str, Any]]:
 def _error(job: Job) -> str:
     path = job.folder / "error.txt"
     return path.read_text() if path.exists() else "Its process was killed."
-
-
-def _protocol(cells: list[Cell], seeds: int, trials: int | None) -> str:
-    cell, dataset = cells[0], cells[0].data.dataset
-    if dataset.splits is None:
-        how = "grouped" if dataset.groups is not None else "stratified" if dataset.kind == "classes" else "random"
-        splits = f"{cell.folds} of {cell.data.folds} {how} folds with an inner validation set"
-        pinned = always_training(dataset, cell.data.folds)
-        if pinned.any() and not any(pinned[parts["test"]].any() for parts in cell.splits.values()):
-            splits += f" ({int(pinned.sum()):,} items in the largest groups always train, so test sets overlap)"
-    else:
-        origin = f" from {Path(cell.data.splits_file).name}" if cell.data.splits_file else ""
-        splits = f"{cell.folds} given split(s){origin}"
-    last = [_keeps_last(other.config) for other in cells]
-    chosen = "the epoch the last or chosen on validation data" if any(last) else "the epoch chosen on validation data"
-    chosen = "the last epoch kept" if all(last) else chosen
-    if trials:
-        chosen += f", the options chosen by {trials} trials on each fold's validation data"
-    caveat = " (not the official archive)" if dataset.about.get("official") is False else ""
-    protocol = f"{cell.data_name}{caveat}: {splits} x {seeds} seed(s), {chosen}, each run tested once."
-    return f"{protocol} {cell.data.protocol()}".strip()
-
-
-def _keeps_last(config: RunConfig) -> bool:
-    validates_once = config["trainer.check_val_every_n_epoch"] == config["trainer.max_epochs"]
-    averages_at_end = "StochasticWeightAveraging" in str(config["trainer.callbacks"])
-    return config["model.keep_epoch"] == "last" or validates_once or averages_at_end

@@ -14,9 +14,9 @@ from hoplight.files import refuse_foreign, write_text
 from hoplight.messages import UserError, log
 from hoplight.paths import safe_name
 from hoplight.training import format1
-from hoplight.training.board import pixels, save_figure
 from hoplight.training.checkpoint import restore
 from hoplight.training.devices import few_threads
+from hoplight.training.figures import pixels, save_figure
 from hoplight.workflows.reopen import Request, reopen
 
 MAX_NODES = 16
@@ -49,8 +49,7 @@ def explain(
 
     entries = ",\n".join(json.dumps(entry, ensure_ascii=False) for entry in found)
     write_text(out / f"{name}.json", f"[\n{entries}\n]\n", report=True)
-    for suffix in "png", "pdf":
-        save_figure(figure, out / f"{name}.{suffix}", dpi=150, report=True)
+    save_figure(figure, out / name, dpi=150, report=True)
     with SummaryWriter(out) as writer:
         writer.add_image(f"explain/{name}", pixels(figure), dataformats="HWC")
     best_of_each_class = {entry["class"]: entry for entry in reversed(found)}

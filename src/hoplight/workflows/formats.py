@@ -1,24 +1,17 @@
 """Tables for spreadsheets and papers, in which users' text stays text."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 import pyarrow.parquet
 
 from hoplight.files import replacing
+from hoplight.messages import UserError, log
 
 # What a spreadsheet would run, but not a plain number. Text that already looks escaped is escaped again.
 FORMULA = re.compile(r"^(?![+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$)(?='*[=+\-@\t\r])")
-LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-    "[": "{[}",
-    "]": "{]}",
-}
-LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {c: f"\\{c}" for c in "&%$#_{}"}
 
 
 def write_table(frame: pd.DataFrame, path: Path, report: bool = False) -> None:
@@ -34,7 +27,26 @@ def write_table(frame: pd.DataFrame, path: Path, report: bool = False) -> None:
         frame.assign(**text).to_csv(file, sep=separator, index=False, compression=packing)
 
 
-def read_header(path: Path) -> list[str]:
+def write_predictions(frame: pd.DataFrame, out: Path | None) -> pd.DataFrame:
+    if out:
+        write_table(frame, out.expanduser())
+        log.info(f"Wrote {len(frame):,} rows to {out}.")
+    return frame
+
+
+def refuse_overwriting(out: Path | None, inputs: list[Path], are_ours: Callable[[list[str]], bool]) -> None:
+    """Only earlier predictions are replaced. They are known by their columns, as they may lie in any folder."""
+    if out is None or not (out := out.expanduser()).exists():
+        return
+    if any(path.exists() and out.samefile(path) for path in inputs):
+        raise UserError(f"--out {out} is an input, and would be overwritten. Give another name.")
+    if not are_ours(_read_header(out)):
+        raise UserError(
+            f"--out {out} holds something other than predictions, and would be overwritten. Give another name."
+        )
+
+
+def _read_header(path: Path) -> list[str]:
     """The columns of a file that `write_table` could have written, or none."""
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
@@ -47,20 +59,6 @@ def read_header(path: Path) -> list[str]:
 def markdown(rows: list[list[str]]) -> str:
     cells = [[re.sub(r"([\\|*_`<\[])", r"\\\1", cell) for cell in row] for row in rows]
     return "".join(f"| {' | '.join(row)} |\n" for row in [cells[0], ["---"] * len(rows[0]), *cells[1:]])
-
-
-def latex(rows: list[list[str]], caption: str) -> str:
-    def escape(text: str) -> str:
-        return text.translate(str.maketrans(LATEX))
-
-    header, *body = (" & ".join(map(escape, row)) + r" \\" for row in rows)
-    lines = [
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{escape(caption)}}}",
-        rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}",
-    ]
-    return "\n".join([*lines, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table}", ""])
 
 
 def aligned(rows: list[list[str]]) -> str:

@@ -6,23 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import torch
 from torch import Tensor
 
 from hoplight.datasets.tables.pairs import read_pairs
 from hoplight.links.ranking import SHORTLIST, Ranker
 from hoplight.messages import UserError, log
-from hoplight.tasks.checks import check_mode
-from hoplight.training.devices import check_gpu
-from hoplight.workflows.formats import read_header, write_table
-from hoplight.workflows.reopen import Request, reopen
+from hoplight.workflows.formats import refuse_overwriting, write_predictions
+from hoplight.workflows.reopen import Request, reopen, to_device
 
 COLUMNS = ["source", "target", "score"]
 MAX_ROWS = 100_000_000
 
 
 def predict_links(
-    request: Request, out: str | Path | None, pairs: Path | None, top: int | None, embeddings: bool, gpus: int
+    request: Request, out: Path | None, pairs: Path | None, top: int | None, embeddings: bool, gpus: int
 ) -> pd.DataFrame:
     if [pairs is not None, top is not None, embeddings].count(True) != 1:
         raise UserError("A link run predicts for pairs. Give one of --data.pairs FILE, --top K and --embeddings.")
@@ -30,19 +27,15 @@ def predict_links(
     data: Any
     task, data = reopen(request)
     data = data.with_every_edge()
-    dataset, out = data.dataset, out and Path(out).expanduser()
-    if isinstance(out, Path) and out.exists():
-        _refuse_overwriting(out, [*data.files(), *([pairs] if pairs else [])])
+    dataset = data.dataset
+    refuse_overwriting(out, [*data.files(), *([pairs] if pairs else [])], are_link_predictions)
     if task.embeddings is not None and dataset.nodes_hash() != task.spec["about"]["nodes_hash"]:
         raise UserError(
             "The model has learned an embedding for each of its nodes, and this data has others. Train on it."
         )
     if top and top * dataset.num_nodes > MAX_ROWS:
         raise UserError(f"--top {top} would give over {MAX_ROWS:,} rows. Give {MAX_ROWS // dataset.num_nodes} or less.")
-    check_mode(task.network, data, 1)
-    if gpus and torch.cuda.device_count():
-        check_gpu()
-        task.to("cuda")
+    to_device(task, data, gpus)
 
     ranker, ids = Ranker(task, data), np.array(dataset.node_ids(), object)
     if pairs:
@@ -53,10 +46,7 @@ def predict_links(
         frame = pd.DataFrame(ranker.nodes.cpu().numpy()).add_prefix("embedding_")
         frame.insert(0, "id", ids)
         frame = frame if dataset.order is None else frame.iloc[dataset.order.numpy()].reset_index(drop=True)
-    if isinstance(out, Path):
-        write_table(frame, out)
-        log.info(f"Wrote {len(frame):,} rows to {out}.")
-    return frame
+    return write_predictions(frame, out)
 
 
 def _given_pairs(ranker: Ranker, path: Path, ids: np.ndarray) -> pd.DataFrame:
@@ -92,11 +82,6 @@ def _scores(logits: Tensor) -> np.ndarray:
     return logits.double().sigmoid().numpy()  # In float32 the best links would all tie at 1.
 
 
-def _refuse_overwriting(out: Path, inputs: list[Path]) -> None:
-    if any(path.exists() and out.samefile(path) for path in inputs):
-        raise UserError(f"--out {out} is an input, and would be overwritten. Give another name.")
-    columns = read_header(out)
-    if columns not in (COLUMNS, [*COLUMNS, "error"]) and columns[:2] != ["id", "embedding_0"]:
-        raise UserError(
-            f"--out {out} holds something other than predictions, and would be overwritten. Give another name."
-        )
+def are_link_predictions(columns: list[str]) -> bool:
+    has_scores = columns[:3] == COLUMNS and set(columns[3:]) <= {"std", "error"}
+    return has_scores or columns[:2] == ["id", "embedding_0"]

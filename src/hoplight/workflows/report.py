@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from scipy.special import stdtrit
 
 from hoplight.files import write_text
 from hoplight.messages import log
 from hoplight.tasks import Metric
-from hoplight.training.board import save_figure
-from hoplight.workflows import formats
+from hoplight.training.figures import save_figure
+from hoplight.workflows import formats, plots
+from hoplight.workflows.paper_table import paper_table
 
-FILES = ("runs.csv", "summary.csv", "summary.md", "summary.tex", "summary.png")
+FILES = ("runs.csv", "summary.csv", "summary.md", "summary.tex", "summary.png", "summary.pdf")
 LEGEND = "Mean ± standard deviation over runs; paired difference from the best row, with its 95% interval."
 
 
@@ -51,10 +51,12 @@ def paired(runs: pd.DataFrame, best: pd.DataFrame, overlap: float, weights: pd.S
     return mean, stdtrit(count - 1, 0.975) * std * share_of_variance**0.5
 
 
-def summarise(runs: pd.DataFrame, splits: dict[str, Any], metrics: dict[str, Metric]) -> pd.DataFrame:
+def summarise(runs: pd.DataFrame, grid: list[str], splits: dict[str, Any], metrics: dict[str, Metric]) -> pd.DataFrame:
+    """A row for each data set, model and combination of the `grid` options."""
     rows = []
     for data, on_data in runs.astype({"test": float, "val": float}).groupby("data", sort=False):
-        models, metric = dict(list(on_data.groupby("model", sort=False))), on_data["metric"].iloc[0]
+        models = dict(list(on_data.groupby(["model", *grid], sort=False, dropna=False)))
+        metric = on_data["metric"].iloc[0]
         sign = 1 if metrics[data].higher_is_better else -1
         weights = fold_weights(splits[data])
         tested, trained = (sum(len(parts[stage]) for parts in splits[data]) for stage in ("test", "train"))
@@ -70,67 +72,56 @@ def summarise(runs: pd.DataFrame, splits: dict[str, Any], metrics: dict[str, Met
             )
             failed = int(own["error"].notna().sum())
             rows.append(
-                {"data": data, "model": model, "metric": metric}
+                {"data": data, "model": model[0], "metric": metric}
                 | {"mean": scores[model][0], "std": scores[model][1], "runs": own["test"].count()}
                 | {"failed": failed, "undefined": int(own["test"].isna().sum()) - failed, "val_mean": own["val"].mean()}
                 | {key: own[key].astype(float).mean() for key in ("parameters", "seconds")}
                 | {"best": model == best, "difference": difference, "low": difference - half, "high": difference + half}
+                | {"baseline": own["baseline"].iloc[0]}
+                | dict(zip(grid, model[1:], strict=True))
             )
     return pd.DataFrame(rows)
 
 
 def write(
-    runs: pd.DataFrame, splits: dict[str, Any], metrics: dict[str, Metric], protocols: list[str], out: Path
+    runs: pd.DataFrame,
+    grid: list[str],
+    splits: dict[str, Any],
+    metrics: dict[str, Metric],
+    protocols: dict[str, str],
+    out: Path,
 ) -> pd.DataFrame:
-    summary = summarise(runs, splits, metrics)
-    table = [["data", "model", "metric", "score", "runs", "parameters", "s a run", "against the best"]]
-    table += [_readable(row, metrics[row.data]) for row in summary.itertuples()]
-    caption = " ".join([*protocols, LEGEND])
+    summary = summarise(runs, grid, splits, metrics)
+    table = [["data", "model", *grid, "metric", "score", "runs", "parameters", "s a run", "against the best"]]
+    for _, row in summary.iterrows():
+        table.append([row["data"], row["model"], *row[grid].fillna(""), *_readable(row, metrics[row["data"]])])
+    notes = [*(f"{data}: {protocol}" for data, protocol in protocols.items()), LEGEND]
     formats.write_table(runs, out / "runs.csv", report=True)
     formats.write_table(summary, out / "summary.csv", report=True)
-    write_text(out / "summary.md", f"{formats.markdown(table)}\n{caption}\n", report=True)
-    write_text(out / "summary.tex", formats.latex(table, caption), report=True)
-    save_figure(plot(runs, summary), out / "summary.png", report=True)
-    log.info("\n".join(["", formats.aligned(table), "", *protocols, LEGEND]))
-    log.info(f"Wrote summary.csv, .md, .tex and .png in {out}")
+    write_text(out / "summary.md", f"{formats.markdown(table)}\n{' '.join(notes)}\n", report=True)
+    write_text(out / "summary.tex", paper_table(summary, grid, metrics, protocols), report=True)
+    figure = plots.against_options(summary, grid, metrics) if grid else plots.every_run(runs, summary, metrics)
+    save_figure(figure, out / "summary", dpi=150, report=True)
+    log.info("\n".join(["", formats.aligned(table), "", *notes]))
+    log.info(f"Wrote summary.csv, .md, .tex, .png and .pdf in {out}")
     return summary
 
 
-def _readable(row: Any, metric: Metric) -> list[str]:
+def _readable(row: pd.Series, metric: Metric) -> list[str]:
     def show(value: float, form: str) -> str:
         return "-" if np.isnan(value) else format(value, form)
 
     scale, form = (100, ".1f") if metric.percent else (1, ".3f")
-    mean, std = (show(scale * value, form) for value in (row.mean, row.std))
+    mean, std = (show(scale * value, form) for value in (row["mean"], row["std"]))
     difference, low, high = (show(scale * value, f"+{form}") for value in (row.difference, row.low, row.high))
     missing = "".join(
         f", {count} {why}" for count, why in ((row.failed, "FAILED"), (row.undefined, "undefined")) if count
     )
     return [
-        *(row.data, row.model, f"{row.metric} %" if metric.percent else row.metric),
+        f"{row.metric} %" if metric.percent else row.metric,
         mean if std == "-" else f"{mean} ± {std}",
         f"{row.runs}{missing}",
         show(row.parameters, ",.0f"),
         show(row.seconds, ".1f"),
         "best" if row.best else difference if low == "-" else f"{difference} ({low} to {high})",
     ]
-
-
-def plot(runs: pd.DataFrame, summary: pd.DataFrame) -> Figure:
-    """Every run as a dot, with the mean and one standard deviation."""
-    groups = list(runs.astype({"test": float}).groupby("data", sort=False))
-    heights = [1.0 + 0.32 * frame["model"].nunique() for _, frame in groups]
-    figure = Figure(figsize=(7, sum(heights)), layout="tight")
-    for axes, (data, frame) in zip(
-        figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0], groups, strict=True
-    ):
-        scores = frame.groupby("model", sort=False)["test"]
-        for line, (_, values) in enumerate(scores):
-            axes.plot(values, line + np.linspace(-0.15, 0.15, len(values)), ".", color="C0", alpha=0.4)
-        rows = summary[summary["data"] == data]
-        axes.errorbar(rows["mean"], range(len(scores)), xerr=rows["std"], fmt="o", color="black", capsize=3)
-        axes.set_yticks(range(len(scores)), scores.mean().index, parse_math=False)
-        axes.set_ylim(len(scores) - 0.5, -0.5)
-        axes.set_xlabel(f"{data}: {frame['metric'].iloc[0]}", parse_math=False)
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure

@@ -1,0 +1,1 @@
+"""A trained model as a program that needs neither hoplight nor PyG."""
