@@ -22,7 +22,7 @@ ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "±": r"$\pm$",
     **{character: f"{{{character}}}" for character in "[]*"},  # After \\ these would be its argument.
 }
-LINE_WIDTH, SCORE_WIDTH, GAP = 76, 14, 3  # in characters of small type, on a page of the article class
+LINE_WIDTH, SCORE_WIDTH, GAP = 83, 13, 3  # in characters of small type, on a page of the article class
 
 
 def in_print(name: str) -> str:
@@ -106,11 +106,11 @@ def _caption(summary: pd.DataFrame, protocols: dict[str, str]) -> str:
 
 def _groups_that_fit(summary: pd.DataFrame, labels: list[str]) -> list[list[str]]:
     """Data sets that would run into the margin go into a further tabular below."""
-    widths = [max(len(label), *summary[label].map(len)) + GAP for label in labels]
+    widths = [max(len(in_words(label)), *summary[label].map(len)) + GAP for label in labels]
     groups: list[list[str]] = []
     room = 0
-    for name in summary["data"].unique():
-        width = max(SCORE_WIDTH, len(name)) + GAP
+    for name, metric in summary.groupby("data", sort=False)["metric"].first().items():
+        width = max(SCORE_WIDTH, len(name), len(f"{in_words(metric)} (%) ")) + GAP
         if width > room:
             groups.append([])
             room = LINE_WIDTH - sum(widths)
