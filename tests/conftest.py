@@ -19,8 +19,11 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
+def scratch(tmp_path, monkeypatch, request):
     """Every test works in an empty folder, with a cache of its own."""
+    if "curves" not in request.keywords:  # Drawing them takes longer than most tests' runs.
+        monkeypatch.setattr("hoplight.run.save_figure", lambda *_: None)
+        monkeypatch.setattr("hoplight.run.curves", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOPLIGHT_CACHE", str(tmp_path / "cache"))
     for name in "PL_GLOBAL_SEED", "MASTER_PORT":  # An earlier run in this process may have set them.

@@ -37,6 +37,7 @@ def test_every_model_learns_at_both_levels(model, data):
     assert losses[-1] < 0.95 * losses[0]
 
 
+@pytest.mark.curves
 def test_the_script_runs_quietly_and_leaves_a_whole_folder():
     command = [sys.executable, ROOT / "src/train.py", "--trainer.max_epochs=6", "--trainer.num_sanity_val_steps=2"]
     done = subprocess.run([*command, "--out", "ré sultat"], capture_output=True, text=True)
@@ -53,6 +54,7 @@ def test_the_script_runs_quietly_and_leaves_a_whole_folder():
     assert events.Scalars("best/test_acc")[0].value == pytest.approx(result["metrics"]["test/acc"])
     assert "hp_metric" not in events.Tags()["scalars"] and events.PluginTagToContent("hparams")
     assert events.Tags()["images"] == ["test/confusion"] and (folder / "curves.png").stat().st_size > 1000
+    assert (folder / "curves.pdf").read_bytes().startswith(b"%PDF")
     assert len(np.loadtxt(folder / "00000/embeddings/tensors.tsv")) == 188
     assert train(config=folder / "config.yaml", trainer={"max_epochs": 6})["metrics"] == result["metrics"]
 
