@@ -15,7 +15,7 @@ from hoplight.engine.ops import backend, memory
 from hoplight.engine.ops.sparse import Csr
 from hoplight.graph import Graph
 from hoplight.messages import UserError
-from hoplight.models import GATLayer, GCNLayer, GINLayer, SAGELayer, Stack
+from hoplight.models import GATLayer, GATv2Layer, GCNLayer, GINLayer, SAGELayer, Stack, TransformerLayer
 from hoplight.models.check import check_layers
 from hoplight.names import name_of, resolve
 
@@ -69,6 +69,10 @@ def twin(name, width, out):
             ours.lin_l.bias,
             ours.lin_l.weight,
         )
+    elif name.startswith(("gatv2", "transformer")):
+        layer, conv = (GATv2Layer, pyg.GATv2Conv) if "gatv2" in name else (TransformerLayer, pyg.TransformerConv)
+        ours, theirs = randomised(layer(width, out, 3, "mean" not in name)), conv(width, out, 3, "mean" not in name)
+        theirs.load_state_dict(dict(ours.named_parameters()), assign=True)
     elif name.startswith("gat"):
         ours, theirs = randomised(GATLayer(width, out, 3, name == "gat")), pyg.GATConv(width, out, 3, name == "gat")
         theirs.lin.weight, theirs.bias = ours.lin.weight, ours.bias
@@ -83,7 +87,7 @@ def twin(name, width, out):
 
 
 @pytest.mark.parametrize("widths", [(3, 5), (40, 2)])
-@pytest.mark.parametrize("name", ["gcn", "sage", "gat", "gat-mean", "gin"])
+@pytest.mark.parametrize("name", ["gcn", "sage", "gat", "gat-mean", "gin", "gatv2", "gatv2-mean", "transformer"])
 @given(edge_lists)
 @example([])
 @example(HUB)
@@ -141,6 +145,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(backend, "LARGE", 0)
     monkeypatch.setattr(memory, "SMALLEST", 1)
     monkeypatch.setattr("hoplight.engine.ops.cpu.products.SLAB", 100)
+    monkeypatch.setattr("hoplight.engine.ops.dense.SLAB", 100)
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -169,7 +174,7 @@ def test_no_tensor_is_edges_by_features(layer, monkeypatch):
             self.size = max(self.size, out.numel() if isinstance(out, torch.Tensor) else 0)
             return out
 
-    monkeypatch.setattr("hoplight.engine.ops.attention.CHUNK", 4096)
+    monkeypatch.setattr("hoplight.engine.ops.edges.CHUNK", 4096)
     network, graph = stack(layer, 32, [32], 32, heads=2), Graph.from_edges(torch.randint(50, (2, 2000)), 50)
     with Largest() as largest:
         network(on(graph, torch.randn(50, 32))).sum().backward()

@@ -9,12 +9,17 @@ import torch
 import torch.nn.functional as F
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from torch_geometric.nn import SimpleConv
 
+from hoplight.engine.edges import Edges
+from hoplight.engine.fused_edges import FusedEdges
+from hoplight.engine.graph import Graph
 from hoplight.engine.norm import BatchNorm, norm_relu_dropout
-from hoplight.engine.ops import backend
+from hoplight.engine.ops import backend, dense
 from hoplight.engine.ops.attention import attend
 from hoplight.engine.ops.cpu.loops import parallel
 from hoplight.engine.ops.dropout import Dropout, draw_mask, dropout
+from hoplight.engine.ops.linear import linear
 from hoplight.engine.ops.pairs import crossed_dots, pair_product, shared_columns
 from hoplight.engine.ops.sparse import Csr, Sparsity, csr_product, spmm
 from hoplight.engine.ops.unit import unit_rows_
@@ -43,7 +48,7 @@ def leaf(*shape, device="cpu"):
 def assert_same(ours, expected, inputs):
     probe = torch.randn_like(expected)
     torch.testing.assert_close(ours, expected, rtol=1e-10, atol=1e-10)
-    gradients = (torch.autograd.grad(out, inputs, probe) for out in (ours, expected))
+    gradients = (torch.autograd.grad(out, inputs, probe, materialize_grads=True) for out in (ours, expected))
     torch.testing.assert_close(*gradients, rtol=1e-9, atol=1e-9)
 
 
@@ -99,6 +104,58 @@ def test_attention(device, sizes, heads, width, p):
         rows.append((alpha[:, :, None] * x[col]).sum(0))
     torch.manual_seed(1)
     assert_same(attend(sparsity, x.flatten(1), source, target, 0.2, p), torch.stack(rows).flatten(1), inputs)
+
+
+OPERATIONS = {
+    "dot": lambda edges, x, y, lin: edges.dot_scores(x, y),
+    "additive": lambda edges, x, y, lin: edges.additive_scores(x, y, lin.bias.view(2, 3), 0.3),
+    "softmax": lambda edges, x, y, lin: edges.softmax(100 * edges.dot_scores(x, y)),
+    "weighted": lambda edges, x, y, lin: edges.weighted_sum(edges.edge_attr * y[0, 0, 0], x),
+    "max": lambda edges, x, y, lin: edges.max(x.flatten(1).relu()),  # Its zeros tie.
+    "relu": lambda edges, x, y, lin: edges.relu_sum(x.flatten(1), lin),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("count", [0, 60])
+def test_operations_on_edges_are_their_definitions(device, name, count, monkeypatch):
+    """The edges are directed, with loops and repeats, and the last node has none."""
+    monkeypatch.setattr("hoplight.engine.ops.edges.CHUNK", 50)
+    index, features = torch.randint(9, (2, count), device=device), leaf(count, 2, device=device).detach().relu()
+    graph, lin = Graph.from_edges(index, 10, edge_attr=features), torch.nn.Linear(2, 6).to(device, torch.float64)
+    x, y = leaf(10, 2, 3, device=device), leaf(10, 2, 3, device=device)
+    plain = Edges(graph.edges["edge_index"], 10, graph.edges["edge_attr"])
+    ours, expected = (OPERATIONS[name](edges, x, y, lin) for edges in (FusedEdges(graph), plain))
+    assert_same(ours, expected, [x, y, *lin.parameters()])
+
+
+def test_max_is_pygs():
+    x, index = torch.randn(10, 4), torch.randint(9, (2, 30))
+    assert torch.equal(Edges(index, 10).max(x), SimpleConv("max")(x, index))
+
+
+def test_a_kernel_refuses_rows_that_it_would_read_past():
+    edges = FusedEdges(Graph.from_edges(torch.tensor([[0], [9]]), 10))
+    with pytest.raises(ValueError, match="which is 10, and got 5"):
+        edges.dot_scores(torch.ones(10, 1, 2), torch.ones(5, 1, 2))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
+@pytest.mark.parametrize("plus", [None, [7], [4100, 7]])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_large_dense_products(plus, in_place, monkeypatch):
+    monkeypatch.setattr(dense, "ONEDNN", True)
+    monkeypatch.setattr(dense, "SLAB", 20_000)
+    inputs = x, weight, start, added = [
+        torch.randn(*shape, requires_grad=True) for shape in ([4100, 130], [7, 130], [4100, 7], plus or [7])
+    ]
+    ours = linear(x, weight, plus and added, start * 1 if in_place else None)
+    expected = x.double() @ weight.double().T + (added if plus else 0) + (start if in_place else 0)
+    probe = torch.randn_like(ours)
+    found = [
+        [out.float(), *torch.autograd.grad(out, inputs, probe, materialize_grads=True)] for out in (ours, expected)
+    ]
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize("threads", [2, 5])

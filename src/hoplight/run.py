@@ -21,6 +21,7 @@ from hoplight.tasks.checks import check_memory, check_mode, check_model
 from hoplight.training import board, devices, run_folder, summary
 from hoplight.training.build import build_data, build_task
 from hoplight.training.checkpoint import CheckpointIO
+from hoplight.training.compiling import compiled
 from hoplight.training.figures import curves, save_figure
 from hoplight.training.final_scores import score_kept_epoch
 from hoplight.training.fine_tuning import start_from_checkpoint
@@ -95,7 +96,8 @@ def _fit_and_score(
         log.info(f"Resuming after {epochs_done} epochs.")
     try:
         with lightning_errors():
-            trainer.fit(task, data, ckpt_path=folder / run_folder.LAST if epochs_done else None, weights_only=True)
+            with compiled(task.network) if config["compile"] else nullcontext():
+                trainer.fit(task, data, ckpt_path=folder / run_folder.LAST if epochs_done else None, weights_only=True)
             score_kept_epoch(trainer, task, data, scores, kept, test)
         if test:
             board.report(trainer, task, data, scores, folder, config)

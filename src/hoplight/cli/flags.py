@@ -9,7 +9,14 @@ from hoplight.messages import UserError
 
 Flags = list[tuple[str, str]]
 Own = TypeVar("Own")
-SWITCHES = {"print_config", "help_all", "embeddings", "allow_edits", "freeze_encoder"}  # These need no value.
+SWITCHES = {
+    "print_config",
+    "help_all",
+    "embeddings",
+    "allow_edits",
+    "freeze_encoder",
+    "compile",
+}  # These need no value.
 
 
 def parse_flags(args: list[str]) -> Flags:

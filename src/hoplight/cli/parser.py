@@ -147,6 +147,7 @@ def _parser(data: type, model: type, task: type) -> LightningArgumentParser:
     parser.add_argument("--freeze_encoder", type=bool, default=False, help="With --ckpt_path, train only the head.")
     parser.add_argument("--timeout", type=int, default=600, help="Seconds to wait for another rank.")
     parser.add_argument("--triton", type=bool, default=False, help="Use the Triton kernels on a GPU.")
+    parser.add_argument("--compile", type=bool, default=False, help="Train the model under torch.compile.")
     parser.add_argument("--check_model", type=bool, default=True, help="Try the model before training.")
     parser.add_argument("--baselines", type=bool, default=True, help="Show the best cheap baseline after the test.")
     parser.add_argument("--allow_edits", type=bool, default=False, help="Go on in --out although its code was edited.")

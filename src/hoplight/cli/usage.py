@@ -30,7 +30,7 @@ usage: hoplight train [--model NAME] [--data NAME] [OPTIONS]
   --gpus N           N ranks; on the CPU if there is no GPU
   --out DIR          the run's folder; the same command resumes in it
   --ckpt_path RUN    fine-tune that model; --freeze_encoder trains only its head
-  --seed_everything N, --optimizer CLASS, --lr_scheduler CLASS, --lr_interval step
+  --seed_everything N, --optimizer CLASS, --lr_scheduler CLASS, --lr_interval step, --compile true
 
   --model.hidden_channels, .num_layers, .dropout, .norm, .lr, .metric, ...
   --data.path, .splits, .batch_size, .fanout, .pre_transform, .train_transform, ...

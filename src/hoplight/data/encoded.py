@@ -1,16 +1,18 @@
 """The data as a model sees it: features encoded, transforms applied."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hoplight.data.attributes import Attribute
 from hoplight.engine import ranks
 from hoplight.engine.batch import Makers, Share
-from hoplight.engine.graph import Graph, moved
+from hoplight.engine.graph import Graph
+from hoplight.engine.ops.backend import moved
 from hoplight.messages import UserError
 
 
@@ -27,8 +29,10 @@ class Encoded:
     device: torch.device = torch.device("cpu")
     dtype: torch.dtype = torch.float32
 
-    def __post_init__(self) -> None:
-        self.targets = count_targets(self.y).cpu().numpy()
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """How many each item has."""
+        return count_targets(self.y).cpu().numpy()
 
     @property
     def graph_sizes(self) -> Tensor:
@@ -55,9 +59,10 @@ class Encoded:
         y = torch.full_like(self.y, -1 if self.y.dim() == 1 else torch.nan)
         return replace(self, y=y.index_copy_(0, items, self.y[items]))
 
-    def to(self, device: torch.device, dtype: torch.dtype, with_features: bool = True) -> "Encoded":
-        x = self.x.to(device, dtype) if with_features else self.x
-        y, graph = self.labels_on(device, dtype), self.graph.to(device, dtype)
+    def to(self, device: torch.device, dtype: torch.dtype, sampled: bool = False) -> "Encoded":
+        """If it is to be `sampled`, the features and the graph stay on the host, and each step sends its part."""
+        x = self.x if sampled else moved(self.x, device, dtype)
+        y, graph = self.labels_on(device, dtype), self.graph.to(torch.device("cpu") if sampled else device, dtype)
         return replace(self, x=x, y=y, graph=graph, device=device, dtype=dtype)
 
     def labels_on(self, device: torch.device, dtype: torch.dtype) -> Tensor:
@@ -87,7 +92,7 @@ class Encoded:
             return moved(self.attributes[name].values[nodes.cpu()], self.device, self.dtype)
 
         makers: Makers = {name: partial(rows, name) for name in self.node_attributes()}
-        return makers | {"n_id": partial(nodes.to, self.device), "num_nodes": nodes.__len__}
+        return makers | {"n_id": partial(moved, nodes, self.device), "num_nodes": nodes.__len__}
 
     def _attribute(self, attribute: Attribute, graphs: Tensor | int) -> Any:
         values = attribute.of_graph(graphs) if isinstance(graphs, int) else attribute.of_batch(graphs)
@@ -100,5 +105,4 @@ def count_targets(y: Tensor) -> Tensor:
 
 
 def _edges(graph: Graph, name: str) -> Tensor:
-    with torch.inference_mode(False):  # Training may reuse what an evaluation computed.
-        return graph.edges[name]
+    return graph.edges[name]

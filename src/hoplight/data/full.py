@@ -16,6 +16,7 @@ from hoplight.engine import ranks
 from hoplight.engine.batch import GraphData, Makers
 from hoplight.engine.graph import Graph
 from hoplight.engine.locality import local_order, renumbered
+from hoplight.engine.ops.backend import moved
 from hoplight.engine.part import Part
 from hoplight.engine.partition import partition
 
@@ -51,10 +52,11 @@ class FullGraph:
         row_of = torch.full((len(data.y),), -1).index_copy_(0, self.nodes, torch.arange(len(self.nodes)))
         own = items[row_of[items] >= 0]
         share = data.share(own, items)
-        makers = self.makers | {"y": lambda: data.y[own.to(device)]}
+        ids, rows = moved(own, device), moved(row_of[own], device)
+        makers = self.makers | {"y": lambda: data.y[ids]}
         for stage, members in split.items():
             makers[f"{stage}_mask"] = partial(self._mask, members)
-        return GraphData.lazy(makers, data.graph, own.to(device), row_of[own].to(device), share)
+        return GraphData.lazy(makers, data.graph, ids, rows, share)
 
     def _mask(self, members: Tensor) -> Tensor:
         return torch.isin(self.nodes, members).to(self.data.device)

@@ -1,18 +1,18 @@
 """Batches of small graphs, cut from one prepared graph."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hoplight.data.encoded import Encoded
-from hoplight.data.loaders import Loader, Step
-from hoplight.engine.batch import GraphBatch, GraphData, Makers
+from hoplight.data.loaders import Loader
+from hoplight.engine.batch import GraphBatch, GraphData, Makers, Share
 from hoplight.engine.graph import Graph
 from hoplight.engine.ops.sparse import Sparsity, select_rows
-from hoplight.engine.subgraph import Subgraph
+from hoplight.engine.subgraph import Slice, Subgraph
 
 GATHER = 2**20  # feature values gathered at once
 
@@ -34,24 +34,33 @@ class Gathered:
         self.first_node = self.node_ptr.tolist()
         self.first_entry = entry_ptr[self.node_ptr].tolist()
 
+    @cached_property
+    def first_edge(self) -> list[int]:
+        return self.graph.edge_sparsity.ptr[self.node_ptr].tolist()
+
     def cut(self, start: int, stop: int) -> tuple[Makers, Graph]:
         """The attributes and the prepared graph of the graphs `start:stop`."""
         nodes = slice(self.first_node[start], self.first_node[stop])
         entries = slice(self.first_entry[start], self.first_entry[stop])
-        num_nodes, gathered = nodes.stop - nodes.start, self.graph.sparsity
-        ptr = gathered.ptr[nodes.start : nodes.stop + 1] - entries.start
-        sparsity = Sparsity(ptr, gathered.col[entries] - nodes.start, num_nodes)
-        graph = Subgraph(self.graph, sparsity, entries, symmetric=self.data.graph.symmetric)
+        num_nodes, has_empty_graph = (
+            nodes.stop - nodes.start,
+            len(set(self.first_node[start : stop + 1])) <= stop - start,
+        )
+
+        def find_edges() -> slice:
+            return slice(self.first_edge[start], self.first_edge[stop])
+
+        graph = Slice(self.graph, nodes, entries, find_edges, self.data.graph.symmetric, has_empty_graph)
         makers: Makers = {"x": lambda: self.x[nodes], "y": lambda: self.y[start:stop], "num_nodes": lambda: num_nodes}
         return makers | self.data.edge_makers(graph), graph
 
-    def as_batch(self, start: int, stop: int, step: Step) -> GraphBatch:
+    def as_batch(self, start: int, stop: int, share: Share = Share()) -> GraphBatch:  # noqa: B008
         makers, graph = self.cut(start, stop)
         makers["batch"] = lambda: self.batch[self.first_node[start] : self.first_node[stop]] - start
         makers["ptr"] = lambda: self.node_ptr[start : stop + 1] - self.first_node[start]
         if self.data.attributes:
             makers |= self.data.attribute_makers(self.items[start:stop])
-        return GraphBatch.lazy(makers, graph, self.item_ids[start:stop], share=step[1])
+        return GraphBatch.lazy(makers, graph, self.item_ids[start:stop], share=share)
 
 
 class GraphLoader(Loader):
@@ -65,9 +74,9 @@ class GraphLoader(Loader):
             group = steps[first : first + at_once]
             gathered = Gathered(self.data, torch.from_numpy(np.concatenate([items for items, _ in group])))
             start = 0
-            for step in group:
-                stop = start + len(step[0])
-                yield gathered.as_batch(start, stop, step)
+            for items, share in group:
+                stop = start + len(items)
+                yield gathered.as_batch(start, stop, share)
                 start = stop
 
 

@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from hoplight.data.encoded import count_targets
 from hoplight.data.spec import Spec
 from hoplight.engine.batch import GraphData
+from hoplight.engine.ops.backend import moved
 
 PARTS = 3  # A training step predicts at most one of this many parts of the training nodes.
 
@@ -26,18 +26,24 @@ class KnownLabels:
 
     def rows(self, nodes: Tensor, hidden: Tensor) -> Tensor:
         """[nodes, outputs + 1]: each label, then a 1 to say that it is known. An unknown one is all zeros."""
+        if self.y.device != nodes.device:
+            self.y = moved(self.y, nodes.device)
         y = self.y[nodes]
-        y[torch.isin(nodes, hidden)] = self.gap
+        if len(hidden):  # On a GPU, isin would wait for it.
+            hidden = moved(hidden, nodes.device).sort().values
+            is_hidden = hidden[torch.searchsorted(hidden, nodes).clamp_(max=len(hidden) - 1)] == nodes
+            y.masked_fill_(is_hidden if y.dim() == 1 else is_hidden[:, None], self.gap)
         known = (count_targets(y) > 0)[:, None].float()
         return torch.cat([self.encode(y) * known, known], dim=1)
 
     def encode(self, y: Tensor) -> Tensor:
         """One-hot classes, 1 for yes and -1 for no, or standardised values."""
         if self.spec["kind"] == "classes":
-            return F.one_hot(y.clamp(min=0), len(self.spec["classes"])).float()
+            return (y[:, None] == torch.arange(len(self.spec["classes"]), device=y.device)).float()
         if self.spec["kind"] == "labels":
             return (2 * y - 1).nan_to_num()
-        return ((y - y.new_tensor(self.spec["mean"])) / y.new_tensor(self.spec["std"])).nan_to_num().float()
+        mean, std = moved(torch.tensor([self.spec["mean"], self.spec["std"]], dtype=y.dtype), y.device)
+        return ((y - mean) / std).nan_to_num().float()
 
     def passes(self, items: Tensor) -> list[tuple[Tensor, Tensor]]:
         """How to predict these nodes: the nodes of each pass, and those whose labels it hides."""
@@ -61,10 +67,11 @@ class KnownLabels:
     def training_steps(self, batches: Iterable[GraphData]) -> Iterator[GraphData]:
         for batch in batches:
             predicted = batch.item_ids if batch.share.step_items is None else batch.share.step_items
-            yield self.shown_in(batch, torch.as_tensor(predicted))
+            yield self.shown_in(batch, predicted if torch.is_tensor(predicted) else torch.tensor(predicted))
 
     def _beside_features(self, batch: GraphData, hidden: Tensor) -> Tensor:
-        return self.rows(batch.original("n_id").cpu(), hidden.cpu()).to(batch.original("x"))
+        x = batch.original("x")
+        return self.rows(batch.original("n_id").to(x.device), hidden).to(x.dtype)
 
 
 class AlsoWithoutLabels:

@@ -282,7 +282,7 @@ class GraphDataModule(LightningDataModule):
     def _place(self, data: Encoded, device: torch.device, dtype: Any, renumber: bool) -> Any:
         mode = self.mode(ranks.position()[1])
         if mode in ("graphs", "sampled"):
-            return data.to(device, dtype, with_features=mode == "graphs")
+            return data.to(device, dtype, sampled=mode == "sampled")
         return FullGraph(data, device, dtype, self.dataset.hashes["data_hash"], renumber)
 
     def _batches(self, placed: Any, items: Tensor, size: int, train: bool, shuffle: Shuffle | None) -> Batches:

@@ -13,10 +13,12 @@ from hoplight.data.loaders import Loader, Shuffle
 from hoplight.engine import ranks
 from hoplight.engine.batch import GraphData, Share
 from hoplight.engine.graph import Graph
+from hoplight.engine.ops.backend import moved
 from hoplight.engine.ops.sparse import Sparsity, offsets, select_rows
 from hoplight.engine.subgraph import Subgraph
 
 Hop = Callable[[int, Any, Graph], Any]
+HOST = torch.device("cpu")
 CHUNK = 2**18  # entries to one step of layer-by-layer evaluation
 
 
@@ -25,8 +27,8 @@ def choose(sizes: Tensor, k: int) -> Tensor:
 
     Floyd's algorithm, for all sizes at once. Its cost does not depend on the size, so hubs are free.
     """
-    tops = sizes - k + torch.arange(k, device=sizes.device)[:, None]
-    chosen = torch.randint(2**62, tops.shape, device=sizes.device) % (tops + 1)
+    tops = sizes - k + torch.arange(k)[:, None]
+    chosen = torch.randint(2**62, tops.shape) % (tops + 1)
     for step in range(1, k):
         taken = (chosen[:step] == chosen[step]).any(0)
         chosen[step] = torch.where(taken, tops[step], chosen[step])
@@ -34,10 +36,10 @@ def choose(sizes: Tensor, k: int) -> Tensor:
 
 
 class Sampler:
-    """Cuts hops out of a graph, on the graph's device."""
+    """Cuts hops out of a graph on the host, and sends them to the device. A GPU meanwhile works on the step before."""
 
-    def __init__(self, whole: Graph) -> None:
-        self.whole = whole
+    def __init__(self, whole: Graph, device: torch.device = HOST) -> None:
+        self.whole, self.device = whole, device
         self.local = torch.empty_like(whole.sparsity.ptr)  # scratch: each node's number in the current hop
 
     def hop(self, targets: Tensor, fanout: int = -1) -> tuple[Subgraph, Tensor]:
@@ -50,17 +52,16 @@ class Sampler:
             degree = sparsity.ptr[targets + 1] - starts - 1  # the self-loop's slot is always kept
             counts = degree.clamp(max=fanout) + 1
             ptr, row = offsets(counts), torch.repeat_interleave(counts)
-            entries = (starts - ptr[:-1]).index_select(0, row).add_(torch.arange(len(row), device=row.device))
+            entries = (starts - ptr[:-1]).index_select(0, row).add_(torch.arange(len(row)))
             boost = torch.ones_like(entries, dtype=torch.float64)
             if len(over := (degree > fanout).nonzero()[:, 0]):
-                slots = (ptr[over] + 1 + torch.arange(fanout, device=row.device)[:, None]).flatten()
+                slots = (ptr[over] + 1 + torch.arange(fanout)[:, None]).flatten()
                 entries.index_copy_(0, slots, (starts[over] + 1 + choose(degree[over], fanout)).flatten())
                 boost.index_copy_(0, slots, (degree[over].double() / fanout).repeat(fanout))
         col = sparsity.col.index_select(0, entries)
         sources = self.number(targets, col)
-        return Subgraph(
-            self.whole, Sparsity(ptr, self.local.index_select(0, col), len(sources)), entries, boost
-        ), sources
+        renumbered = Sparsity(ptr, self.local.index_select(0, col), len(sources))
+        return Subgraph(self.whole, renumbered.to(self.device), entries, boost), sources
 
     def neighbourhood(self, seeds: Tensor, fanouts: list[int]) -> tuple["Hops", Tensor]:
         """A hop for each layer, and the first layer's sources."""
@@ -72,10 +73,10 @@ class Sampler:
 
     def number(self, targets: Tensor, col: Tensor) -> Tensor:
         """Number the distinct nodes in `self.local`, targets first, in time that does not grow with the graph."""
-        position = torch.arange(len(col), device=col.device)
+        position = torch.arange(len(col))
         self.local.scatter_reduce_(0, col, position, "amin", include_self=False).index_fill_(0, targets, -1)
         sources = torch.cat([targets, col.masked_select(self.local.index_select(0, col) == position)])
-        self.local.index_copy_(0, sources, torch.arange(len(sources), device=col.device))
+        self.local.index_copy_(0, sources, torch.arange(len(sources)))
         return sources
 
 
@@ -98,16 +99,16 @@ class NeighbourLoader(Loader):
         self, data: Encoded, items: Tensor, batch_size: int, shuffle: Shuffle | None, fanout: list[int]
     ) -> None:
         super().__init__(data, items, batch_size, shuffle)
-        self.fanout, self.hops = fanout, Sampler(data.graph)
+        self.fanout, self.hops = fanout, Sampler(data.graph, data.device)
 
     def __iter__(self) -> Iterator[GraphData]:
         for items, share in self.steps():
-            yield self.build(torch.tensor(items, device=self.data.device), share)
+            yield self.build(torch.tensor(items), share)
 
     def build(self, seeds: Tensor, share: Share) -> GraphData:
         data = self.data
         hops, nodes = self.hops.neighbourhood(seeds, self.fanout)
-        x = data.x.index_select(0, nodes.cpu()).to(data.device, data.dtype)
+        x, seeds = moved(data.x.index_select(0, nodes), data.device, data.dtype), moved(seeds, data.device)
         makers = {"x": lambda: x, "y": lambda: data.y[seeds], **data.node_makers(nodes)}
         return GraphData.lazy(makers, hops, seeds, share=share)
 
@@ -116,26 +117,25 @@ class Layerwise:
     """Exact outputs for some nodes: one layer at a time, in chunks, with activations kept on the host."""
 
     def __init__(self, data: Encoded, items: Tensor) -> None:
-        self.data, self.items, self.hops = data, items, Sampler(data.graph)
+        self.data, self.items, self.hops = data, items, Sampler(data.graph, data.device)
 
     def run(self, layer: Hop, x: Any, depth: int) -> Any:
         sparsity, needed = self.data.graph.sparsity, [self.items.unique()]
         for _ in range(depth - 1):  # each layer computes only the rows that the next one reads
-            reached = torch.zeros(sparsity.num_rows, dtype=torch.bool, device=self.data.device)
+            reached = torch.zeros(sparsity.num_rows, dtype=torch.bool)
             for chunk in self.chunks(needed[-1]):
                 reached[sparsity.col[select_rows(sparsity.ptr, chunk)[2]]] = True
             needed.append(reached.nonzero()[:, 0])
         for index, nodes in zip(range(depth), reversed(needed), strict=False):
             x = self.run_hop(partial(layer, index), x, nodes)
-        return tree_map(lambda rows: rows[self.items.cpu()].to(self.data.device), x)
+        return tree_map(lambda rows: rows[self.items].to(self.data.device), x)
 
     def run_hop(self, layer: Callable[[Any, Graph], Any], x: Any, nodes: Tensor) -> Any:
         """It has a row for every node, of which only those of `nodes` are filled in."""
         device, dtype, out = self.data.device, self.data.dtype, None
         for chunk in self.chunks(nodes):
             graph, sources = self.hops.hop(chunk)
-            sources, chunk = sources.cpu(), chunk.cpu()
-            result = layer(tree_map(lambda rows, at=sources: rows.index_select(0, at).to(device, dtype), x), graph)
+            result = layer(tree_map(lambda rows, at=sources: moved(rows.index_select(0, at), device, dtype), x), graph)
             if out is None:
                 out = tree_map(lambda rows: rows.new_empty(len(self.data.y), rows.size(1), device="cpu"), result)
             tree_map(lambda whole, rows, at=chunk: whole.index_copy_(0, at, rows.cpu()), out, result)
@@ -152,6 +152,6 @@ class Layerwise:
 def layerwise_batch(data: Encoded, items: Tensor) -> GraphData:
     rank, world = ranks.position()
     own = items.tensor_split(world)[rank]
-    share, own = data.share(own, items), own.to(data.device)
-    makers = {"x": lambda: data.x, "y": lambda: data.y[own], **data.node_makers(torch.arange(len(data.y)))}
-    return GraphData.lazy(makers, Layerwise(data, own), own, share=share)
+    ids = moved(own, data.device)
+    makers = {"x": lambda: data.x, "y": lambda: data.y[ids], **data.node_makers(torch.arange(len(data.y)))}
+    return GraphData.lazy(makers, Layerwise(data, own), ids, share=data.share(own, items))

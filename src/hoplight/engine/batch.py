@@ -13,6 +13,8 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.data.storage import GlobalStorage
 
 from hoplight.engine.graph import Graph
+from hoplight.engine.ops.backend import not_compiled
+from hoplight.engine.subgraph import Slice
 from hoplight.messages import UserError
 
 EDGES = ("edge_index", "edge_weight", "edge_attr")
@@ -133,6 +135,7 @@ class GraphData(Data):
         return any(map(self.edited, EDGES))
 
     @property
+    @not_compiled
     def graph(self) -> Any:
         """The prepared graph of the edges as they are now."""
         if self.prepared is not None and not self.edges_edited():
@@ -163,6 +166,11 @@ class GraphBatch(GraphData, Batch, metaclass=_BothKinds):
     @property
     def num_graphs(self) -> int:
         return len(self.peek("ptr")) - 1 if self.item_ids is None else len(self.item_ids)
+
+    def has_empty_graph(self) -> bool:
+        if isinstance(self.prepared, Slice) and not self.edited("ptr"):  # Its loader knows, so no GPU is waited for.
+            return self.prepared.has_empty_graph
+        return bool((self.peek("ptr").diff() == 0).any())
 
     def __len__(self) -> int:
         return self.num_graphs

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from hoplight.engine.ops.attention import attend
+from hoplight.engine.ops.backend import moved, not_compiled
 from hoplight.engine.ops.linear import linear
 from hoplight.engine.ops.sparse import Csr, Sparsity, offsets
 from hoplight.messages import UserError
@@ -71,6 +72,7 @@ class Graph:
             x = hop(index, x, self)
         return x
 
+    @not_compiled
     def aggregate(self, x: Features, norm: Norm, weight: Tensor | None = None, plus: Tensor | None = None) -> Tensor:
         """A x Wᵀ + plus, with the sparse product at the narrower of the two widths.
 
@@ -86,6 +88,7 @@ class Graph:
             return out + plus
         return out.clone() if self.is_constant(x) else out  # The caller may write into it.
 
+    @not_compiled
     def attend(self, x: Tensor, source: Tensor, target: Tensor, slope: float = 0.2, dropout: float = 0.0) -> Tensor:
         """Softmax attention over each target's neighbours and itself.
 
@@ -115,9 +118,25 @@ class Graph:
     @cached_property
     def edges(self) -> dict[str, Tensor]:
         """The real edges as PyG takes them: `edge_index`, and `edge_weight` and `edge_attr` if there are any."""
-        real = torch.repeat_interleave(self.per_entry("count").long())
-        edges = {name: self.per_entry(name)[real] for name in self.entries if name != "count"}
-        return {"edge_index": torch.stack([self.sparsity.col[real], self.sparsity.row()[real]]), **edges}
+        with torch.inference_mode(False):  # Training may reuse what an evaluation computed.
+            edges = {name: self.per_entry(name).index_select(0, self._real) for name in self.entries.keys() - {"count"}}
+            return {"edge_index": torch.stack([self.edge_sparsity.col, self.edge_sparsity.row()]), **edges}
+
+    @cached_property
+    def edge_sparsity(self) -> Sparsity:
+        """With an entry for each of `edges`, and no unused slot."""
+        with torch.inference_mode(False):
+            ptr = offsets(self.per_entry("count"))[self.sparsity.ptr]
+            return Sparsity(ptr, self.sparsity.col.index_select(0, self._real), self.sparsity.num_cols)
+
+    @property
+    def _real(self) -> Tensor:
+        """The entry of each real edge."""
+        return torch.repeat_interleave(self.per_entry("count").long(), output_size=self.num_edges)
+
+    @cached_property
+    def num_edges(self) -> int:
+        return int(self.per_entry("count").sum())
 
     def per_entry(self, name: str) -> Tensor:
         return self.entries[name]
@@ -154,6 +173,7 @@ class Graph:
         few_targets = len(x) > 2 * self.sparsity.num_rows  # a sampled hop: the dense product is the cost
         return x is self.constant or few_targets or weight.size(1) <= weight.size(0)
 
+    @not_compiled
     def sparse_if_possible(self, x: Tensor) -> Features:
         """The constant input as a sparse matrix if it is mostly zeros, as bags of words are. Otherwise x."""
         return (self._sparse_constant or x) if self.is_constant(x) else x
@@ -183,8 +203,8 @@ class Graph:
 
     def keeping(self, kept: Tensor) -> "Graph":
         """With just these entries. Every self-loop's slot must be among them and, if it is symmetric, every reverse."""
-        chosen = kept.nonzero()[:, 0]
-        ptr = offsets(kept)[self.sparsity.ptr]
+        device = self.sparsity.col.device  # `kept` may be on the host, and then nothing waits for a GPU.
+        chosen, ptr = moved(kept.nonzero()[:, 0], device), moved(offsets(kept), device)[self.sparsity.ptr]
         sparsity = Sparsity(ptr, self.sparsity.col.index_select(0, chosen), self.sparsity.num_cols)
         entries = {name: values.index_select(0, chosen) for name, values in self.entries.items()}
         if self.constant is None or self._sparse_constant is None:
@@ -196,10 +216,3 @@ class Graph:
     def to(self, device: torch.device, dtype: torch.dtype, constant: Tensor | None = None) -> "Graph":
         entries = {name: moved(values, device, dtype) for name, values in self.entries.items()}
         return Graph(self.sparsity.to(device), entries, self.symmetric, constant)
-
-
-def moved(values: Any, device: torch.device, dtype: torch.dtype) -> Any:
-    """On the device and, if they are floating-point numbers, in that precision."""
-    if not isinstance(values, Tensor):
-        return values
-    return values.to(device, dtype) if values.is_floating_point() else values.to(device)

@@ -40,17 +40,25 @@ class BatchNorm(nn.BatchNorm1d):
         out = ((exact - mean) * (variance + self.eps).rsqrt()).to(x.dtype)
         return out * self.weight + self.bias if self.affine else out
 
-    def statistics(self, sums: Tensor, rows: int, update: bool) -> tuple[Tensor, Tensor, int]:
-        """The mean and variance, from the column sums of x and x², and how many rows they came from."""
+    def statistics(self, sums: Tensor, rows: int, update: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean and variance, from the column sums of x and x², and one row's share in them.
+
+        With a single row the running statistics stand in, and its share is 0. No branch tests that, as it would
+        wait for a GPU.
+        """
         sums = self.over_batch(F.pad(sums, (0, 1), value=rows))
-        count = int(sums[0, -1])
-        if count <= 1 and self.track_running_stats:
-            return *self.running_statistics(), 0
-        mean, square = sums[:, :-1] / count
+        count = sums[0, -1].detach()
+        share = 1 / count.clamp(min=1)
+        mean, square = sums[:, :-1] * share
         variance = (square - mean * mean).clamp(min=0)
-        if update and self.track_running_stats:
-            self._update(mean.detach(), variance.detach() * count / (count - 1))
-        return mean, variance, count
+        if not self.track_running_stats:
+            return mean, variance, share
+        has_variance, running = count > 1, self.running_statistics()
+        mean, variance = mean.where(has_variance, running[0]), variance.where(has_variance, running[1])
+        if update:
+            unbiased = variance * (count / (count - 1)).where(has_variance, 1)
+            self._update(mean.detach(), unbiased.detach(), has_variance)
+        return mean, variance, share.where(has_variance, 0)
 
     def running_statistics(self: Any) -> tuple[Tensor, Tensor]:
         return self.running_mean.double(), self.running_var.double()
@@ -58,9 +66,10 @@ class BatchNorm(nn.BatchNorm1d):
     def over_batch(self, sums: Tensor) -> Tensor:
         return sum_over_ranks(sums) if self.spans_ranks else sums
 
-    def _update(self: Any, mean: Tensor, variance: Tensor) -> None:
-        self.num_batches_tracked += 1
-        share = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
+    def _update(self: Any, mean: Tensor, variance: Tensor, counts: Tensor) -> None:
+        self.num_batches_tracked += counts
+        seen = self.num_batches_tracked.clamp(min=1).to(self.running_mean) if self.momentum is None else None
+        share = self.momentum if seen is None else 1 / seen
         self.running_mean.lerp_(mean.to(self.running_mean), share)
         self.running_var.lerp_(variance.to(self.running_var), share)
 
@@ -100,9 +109,9 @@ class _Fused(torch.autograd.Function):
         scale, shift = x.new_ones(x.size(1)), x.new_zeros(x.size(1))
         if norm is not None:
             if norm.training:
-                ctx.mean, variance, ctx.count = norm.statistics(moments(x), len(x), update=True)
+                ctx.mean, variance, ctx.share = norm.statistics(moments(x), len(x), update=True)
             else:
-                ctx.mean, variance, ctx.count = *norm.running_statistics(), 0
+                ctx.mean, variance, ctx.share = *norm.running_statistics(), None
             ctx.inverse_std = (variance + norm.eps).rsqrt()
             scale = gamma * ctx.inverse_std
             shift = beta - ctx.mean * scale
@@ -118,7 +127,7 @@ class _Fused(torch.autograd.Function):
             grad = grad * (out > 0) * ctx.gain
             if ctx.norm is None:
                 return grad, None, None, None, None
-            if ctx.count:
+            if ctx.share is not None:
                 normed = ctx.norm.by_formula(x, update=False)
             else:
                 normed = ((x - ctx.mean) * ctx.inverse_std).to(x) * gamma + beta
@@ -130,8 +139,8 @@ class _Fused(torch.autograd.Function):
         if ctx.norm is not None:
             grad_beta, with_x = masked_moments(grad, out, x) * ctx.gain
             grad_gamma = (with_x - ctx.mean * grad_beta) * ctx.inverse_std
-            if ctx.count:  # The batch's statistics depend on x too.
-                mean_beta, mean_gamma = ctx.norm.over_batch(torch.stack([grad_beta, grad_gamma])) / ctx.count
+            if ctx.share is not None:  # The batch's statistics depend on x too.
+                mean_beta, mean_gamma = ctx.norm.over_batch(torch.stack([grad_beta, grad_gamma])) * ctx.share
                 slope = -ctx.scale * ctx.inverse_std * mean_gamma
                 offset = -ctx.scale * mean_beta - slope * ctx.mean
         grad_x = masked_affine(grad, out, x, torch.stack([ctx.scale * ctx.gain, slope, offset]).to(x))

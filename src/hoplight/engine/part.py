@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hoplight.engine import ranks
 from hoplight.engine.graph import Graph, Norm, mirror
-from hoplight.engine.ops.backend import at_least_float32
+from hoplight.engine.ops.backend import at_least_float32, not_compiled
 from hoplight.engine.ops.gradients import linear_map
 from hoplight.engine.ops.sparse import Csr, Sparsity, select_rows
 from hoplight.engine.subgraph import Subgraph
@@ -85,6 +85,7 @@ class Part(Subgraph):
         outer = Sparsity.of(compact, col[~near] - size, len(rows), self.sparsity.num_cols - size)[0]
         return inner, Csr(outer, values[~near]), rows
 
+    @not_compiled
     def _with_halo(self, x: Tensor) -> Tensor:
         size = self.sparsity.num_rows
 

@@ -79,7 +79,7 @@ def _raw(data: GraphDataModule, model: Standalone) -> Encoded:
         name: Attribute(values, torch.ones(len(values), dtype=torch.long)) for name, values in by_graph.items()
     }
     raw = Encoded(x, graph, dataset.y, dataset.graph_ptr, attributes, torch.arange(len(dataset.y)))
-    return raw.to(torch.device("cpu"), model.dtype, with_features=x.is_floating_point())
+    return raw.to(torch.device("cpu"), model.dtype)
 
 
 def _on_prepared_graph(task: Task, piece: Data) -> Tensor:

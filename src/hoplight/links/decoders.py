@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from hoplight.engine.ops.backend import moved
 from hoplight.engine.ops.sparse import Csr
 from hoplight.links.pair_features import INPUTS
 from hoplight.models import Linear
@@ -57,7 +58,7 @@ class NCN(MLP):
 
     def forward(self, product: Tensor, nodes: Tensor, common: Csr | None, features: Tensor | None) -> Tensor:
         assert features is not None
-        features = features * features.new_tensor(self.FEATURE_SCALES)
+        features = features * moved(torch.tensor(self.FEATURE_SCALES), features.device, features.dtype)
         return super().forward(product, nodes, common, features) + features @ self.direct
 
     def weight_of_likeness(self) -> Tensor:

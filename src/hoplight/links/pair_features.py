@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hoplight.data.spec import Spec
+from hoplight.engine.ops.backend import moved
 from hoplight.engine.ops.pairs import shared_columns
 from hoplight.engine.ops.sparse import Csr, Sparsity
 from hoplight.links.rows import Rows
@@ -65,7 +66,7 @@ class PairFeatures:
         lower, higher = torch.minimum(*degrees), torch.maximum(*degrees)
         of_ends = torch.stack([lower.log1p(), higher.log1p(), (lower == 0).float()], dim=1)
         inputs = [self.heuristics[:, :3].log1p(), self.cosines, of_ends]
-        return torch.cat(inputs, dim=1).to(device, dtype)
+        return moved(torch.cat(inputs, dim=1), device, dtype)
 
     def common_matrix(self, nodes: Tensor | None, device: torch.device, dtype: torch.dtype) -> Csr:
         """It sums the common neighbours' rows, over the root of their number. `nodes` have rows, if not all do."""
@@ -73,4 +74,4 @@ class PairFeatures:
         if nodes is not None:
             common = Sparsity(common.ptr, torch.searchsorted(nodes, common.col), len(nodes))
         values = common.ptr.diff().to(dtype).rsqrt()[common.row()]
-        return Csr(common.to(device), values.to(device))
+        return Csr(common.to(device), moved(values, device))

@@ -11,6 +11,7 @@ from hoplight.data.encoded import Encoded
 from hoplight.data.sampling import Hops, Layerwise, Sampler
 from hoplight.data.spec import Spec
 from hoplight.engine.batch import GraphData, Makers, Share
+from hoplight.engine.ops.backend import moved
 from hoplight.links.pair_features import PairFeatures, Surroundings
 
 
@@ -27,7 +28,7 @@ class MessageGraph:
     ) -> "MessageGraph":
         surroundings = Surroundings.of(data.x, data.graph.edges["edge_index"], spec)
         node_attributes = {name: data.attributes[name] for name in data.node_attributes()}
-        placed = replace(data, attributes=node_attributes).to(device, dtype, with_features=not fanout)
+        placed = replace(data, attributes=node_attributes).to(device, dtype, sampled=bool(fanout))
         if not fanout:
             placed.graph = placed.graph.to(device, dtype, constant=placed.x)
         return cls(placed, surroundings, spec, fanout)
@@ -37,7 +38,7 @@ class MessageGraph:
         found = self.neighbours.find(*torch.cat([edges, edges.flip(0)], dim=1))
         kept = torch.ones(len(self.neighbours.keys) + 1, dtype=torch.bool)  # The last one stands for the self-loops.
         kept[found[found >= 0]] = False
-        graph = self.data.graph.keeping(kept[self._neighbour_of_entry].to(self.data.device))
+        graph = self.data.graph.keeping(kept[self._neighbour_of_entry])
         x = self.data.x
         if self.spec["about"].get("degree_features") and "widths" not in self.spec:
             x = degree_features(graph.degrees().cpu()).encode(self.spec["nodes"]).to(x)
@@ -54,14 +55,14 @@ class MessageGraph:
         rows = None  # the nodes that get a row in the encoder's output, if not all
         if self.fanout:
             rows = torch.cat([pairs.flatten(), features.common.col]).unique()
-            prepared = Layerwise(data, rows.to(data.device))
+            prepared = Layerwise(data, rows)
             if train:
                 prepared, makers = self._sample(rows)
         else:
             makers |= data.edge_makers(data.graph)
         index = pairs if rows is None else torch.searchsorted(rows, pairs.contiguous())
         makers |= {
-            "edge_label_index": partial(index.to, data.device),
+            "edge_label_index": partial(moved, index, data.device),
             "pair_features": partial(features.as_inputs, data.device, data.dtype),
             "common_neighbours": partial(features.common_matrix, rows, data.device, data.dtype),
             "y": partial(first_is_true, candidates.shape[1:], data.device),
@@ -70,13 +71,13 @@ class MessageGraph:
 
     def _sample(self, seeds: Tensor) -> tuple[Hops, Makers]:
         data = self.data
-        hops, nodes = self._sampler.neighbourhood(seeds.to(data.device), self.fanout or [])
-        x = data.x.index_select(0, nodes.cpu()).to(data.device, data.dtype)
+        hops, nodes = self._sampler.neighbourhood(seeds, self.fanout or [])
+        x = moved(data.x.index_select(0, nodes), data.device, data.dtype)
         return hops, {"x": lambda: x, **data.node_makers(nodes)}
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return Sampler(self.data.graph)
+        return Sampler(self.data.graph, self.data.device)
 
     @cached_property
     def _neighbour_of_entry(self) -> Tensor:

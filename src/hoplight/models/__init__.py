@@ -4,16 +4,19 @@ from hoplight.engine.batch import attribute
 from hoplight.engine.ops.dropout import Dropout
 from hoplight.engine.ops.linear import linear
 from hoplight.models.gat import GATLayer
+from hoplight.models.gatv2 import GATv2Layer
 from hoplight.models.gcn import GCNLayer
 from hoplight.models.gin import GINLayer
 from hoplight.models.layer import Layer, Linear
 from hoplight.models.mlp import MLPLayer
 from hoplight.models.sage import SAGELayer
 from hoplight.models.stack import Stack
+from hoplight.models.transformer import TransformerLayer
 
 __all__ = [
     "Dropout",
     "GATLayer",
+    "GATv2Layer",
     "GCNLayer",
     "GINLayer",
     "Layer",
@@ -21,6 +24,7 @@ __all__ = [
     "MLPLayer",
     "SAGELayer",
     "Stack",
+    "TransformerLayer",
     "attribute",
     "linear",
 ]

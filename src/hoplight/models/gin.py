@@ -32,10 +32,9 @@ class GINLayer(Layer):
     def forward(self, x: Tensor, edge_index: Tensor | Graph, edge_attr: Tensor | None = None) -> Tensor:
         if not isinstance(graph := edge_index, Graph):
             out = self.lin_in(self.own(x) + self.propagate(edge_index, x=x, edge_attr=edge_attr))
-        elif self.lin_edge is not None:  # each edge has a message of its own, so there is nothing to fuse
-            sources, targets, edges = graph.sources(x), graph.targets(x), graph.edges
-            messages = self.propagate(edges["edge_index"], x=(sources, targets), edge_attr=edges["edge_attr"])
-            out = self.lin_in(self.own(targets) + messages)
+        elif self.lin_edge is not None:
+            messages = self.edges(x, graph).relu_sum(graph.sources(x), self.lin_edge)
+            out = self.lin_in(messages.add_(self.own(graph.targets(x))))
         elif self.narrowing:  # sums commute with the first Linear, so take them after it
             x = linear(x, self.lin_in.weight)
             out = graph.aggregate(x, "sum", plus=self.own(graph.targets(x))) + self.lin_in.bias

@@ -6,10 +6,13 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
+from torch_geometric.utils import add_self_loops, remove_self_loops
 
+from hoplight.engine.edges import Edges
+from hoplight.engine.fused_edges import FusedEdges
 from hoplight.engine.ops.gradients import has_hooks
-from hoplight.engine.ops.linear import linear
-from hoplight.graph import Features, Graph
+from hoplight.engine.ops.linear import Linear as Linear
+from hoplight.graph import Graph
 from hoplight.messages import UserError
 
 STEPS = {"message", "aggregate", "update", "edge_update", "message_and_aggregate"}
@@ -33,6 +36,25 @@ class Layer(MessagePassing):
         nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"forward", *STEPS})
         cls._forward_is_current = "forward" in nearest
 
+    def edges(
+        self, x: Any, edge_index: Tensor | Graph, edge_attr: Tensor | None = None, self_loops: bool = False
+    ) -> Edges:
+        """Scores, softmax, sums and max over either kind of graph, so that a layer made of them is written once.
+
+        With `self_loops`, every node has exactly one edge from itself, and there is no `edge_attr`.
+        """
+        if isinstance(edge_index, Graph):
+            return FusedEdges(edge_index, self_loops)
+        on_messages = self._masked if self.explain else None
+        if self_loops:
+            looped, _ = add_self_loops(remove_self_loops(edge_index)[0], num_nodes=x.size(0))
+            return Edges(looped, x.size(0), None, on_messages)
+        return Edges(edge_index, x.size(0), edge_attr, on_messages)
+
+    def _masked(self, messages: Tensor, num_targets: int) -> Tensor:
+        """PyG's explainers multiply each message by its edge's mask."""
+        return self.explain_message(messages.flatten(1), num_targets).view_as(messages)
+
     def can_fuse(self) -> bool:
         """False if a subclass, a hook or an explainer changes a step that the Graph branch of `forward` skips."""
         watched = self._message_forward_hooks or self._message_forward_pre_hooks or self._aggregate_forward_hooks
@@ -48,13 +70,6 @@ class Layer(MessagePassing):
             edge_index = edges.pop("edge_index")
             kwargs = {name: edges[name] for name in edges.keys() & forward_arguments(self)} | kwargs
         return super().__call__(x, edge_index, *args, **kwargs)
-
-
-class Linear(nn.Linear):
-    """`nn.Linear` that also takes sparse features, and can add its result `onto` a tensor in place."""
-
-    def forward(self, x: Features, onto: Tensor | None = None) -> Tensor:
-        return linear(x, self.weight, self.bias, onto)
 
 
 def forward_arguments(module: nn.Module) -> dict[str, inspect.Parameter]:

@@ -77,19 +77,17 @@ def call_model(model: nn.Module, data: Data, pooling: Pooling = "mean", embeddin
     options = {"embeddings": True} if embeddings else {}
     if isinstance(model, Stack):
         return model(data, **options)
-    empty = data.ptr.diff() == 0 if isinstance(data, GraphBatch) else None
-    inputs = arguments_for(model, data)
-    if empty is not None and empty.all():  # Few models can take no nodes, so it gets one blank node.
-        inputs = arguments_for(model, _with_blank_node(data))
-    out = model(**inputs, **options)
+    has_no_nodes = isinstance(data, GraphBatch) and data.num_nodes == 0  # Few models can take that, so it gets one.
+    out = model(**arguments_for(model, _with_blank_node(data) if has_no_nodes else data), **options)
     if not isinstance(out, Tensor):
         raise UserError(f"{type(model).__name__} returns a {type(out).__name__}. Return one tensor of logits.")
     out = out.reshape(-1, 1) if out.dim() < 2 else out
-    if empty is None:
+    if not isinstance(data, GraphBatch):
         return out
     if len(out) == data.num_nodes != data.num_graphs:
         return pool(out, data.batch, data.num_graphs, pooling)
-    if empty.any():  # Pooling without a size loses the last rows, so every graph without nodes gets zeros.
+    if data.has_empty_graph():  # Pooling without a size loses the last rows, so every graph without nodes gets zeros.
+        empty = data.ptr.diff() == 0
         out = torch.nn.functional.pad(out, (0, 0, 0, data.num_graphs - len(out))).masked_fill(empty[:, None], 0)
     return out
 

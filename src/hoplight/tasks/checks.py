@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hoplight.data import GraphDataModule
-from hoplight.data.graph_loader import GraphLoader
+from hoplight.data.graph_loader import Gathered
 from hoplight.data.spec import input_widths
 from hoplight.data.transforms import seeded
 from hoplight.messages import UserError
@@ -46,8 +46,8 @@ def check_model(task: Task, data: GraphDataModule) -> None:
 
 
 def _check_graphs_stay_apart(task: Task, data: GraphDataModule, items: Tensor) -> None:
-    name, encoded = model_name(task.network), data.encoded()
-    (batch,) = GraphLoader(encoded, items, len(items))
+    name, gathered = model_name(task.network), Gathered(data.encoded(), items)
+    batch = gathered.as_batch(0, len(items))
     together = _outputs(task, batch)
     with seeded(0):
         offset = task.objective.in_units(torch.zeros_like(together))  # For regression, this is the mean target.
@@ -56,7 +56,7 @@ def _check_graphs_stay_apart(task: Task, data: GraphDataModule, items: Tensor) -
             raise UserError(
                 f"{name} is random in evaluation. Give F.dropout the argument training=self.training. {SKIP}"
             )
-        alone = torch.cat([_outputs(task, single) for single in GraphLoader(encoded, items, 1)])
+        alone = torch.cat([_outputs(task, gathered.as_batch(index, index + 1)) for index in range(len(items))])
     if ((alone - together).abs() > tolerance).any():
         raise UserError(
             f"{name} gives a graph one output alone and another in a batch, so its scores would depend on the batch "

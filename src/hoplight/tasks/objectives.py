@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hoplight.data.dataset import NARROW
 from hoplight.data.spec import Spec
+from hoplight.engine.ops.backend import moved
 from hoplight.messages import UserError
 from hoplight.tasks.metrics import Metric, measure
 
@@ -62,7 +63,7 @@ class Classes(Objective):
             return F.cross_entropy(out, y)
         # Dividing by the training data's mean weight, not the batch's, gives the same on any number of ranks.
         weights = self.class_weights / (self.class_weights @ self.mean)
-        return F.cross_entropy(out, y, weights.to(out), reduction="none").mean()
+        return F.cross_entropy(out, y, _like(weights, out), reduction="none").mean()
 
     def constant(self) -> Tensor:
         return self.mean.clamp(min=1e-9).log()
@@ -78,7 +79,7 @@ class Labels(Objective):
     """Several yes/no targets, any of which may be missing."""
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
-        known, yes = ~y.isnan(), None if self.class_weights is None else self.class_weights.to(out)
+        known, yes = ~y.isnan(), None if self.class_weights is None else _like(self.class_weights, out)
         each = F.binary_cross_entropy_with_logits(out, y.nan_to_num().to(out), pos_weight=yes, reduction="none")
         return each.where(known, 0).sum() / known.sum()
 
@@ -101,7 +102,7 @@ class Values(Objective):
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         known = ~y.isnan()
-        error = (out - y.nan_to_num()) / self.std.to(out)
+        error = (out - y.nan_to_num()) / _like(self.std, out)
         return error.where(known, 0).square().sum() / known.sum()
 
     def constant(self) -> Tensor:
@@ -112,7 +113,7 @@ class Values(Objective):
             raise UserError(f"The model gives {list(out.shape)}. Return out_channels ({len(self.std)}) columns.")
         if self.needs_float64:
             out = out.double()
-        return out * self.std.to(out) + self.mean.to(out)
+        return out * _like(self.std, out) + _like(self.mean, out)
 
 
 class Links(Objective):
@@ -133,6 +134,10 @@ class Links(Objective):
 
     def majority(self, metrics: dict[str, Metric], y: Tensor) -> dict[str, float | None]:
         return self.scores(metrics, torch.zeros_like(y), y, "test")
+
+
+def _like(values: Tensor, out: Tensor) -> Tensor:
+    return moved(values, out.device, out.dtype)
 
 
 OBJECTIVES = {"classes": Classes, "labels": Labels, "values": Values, "links": Links}

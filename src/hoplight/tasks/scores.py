@@ -131,7 +131,8 @@ class Scores(LeanCallback):
     def _measure(self, stage: str, steps: list[Step], task: Any, metrics: Any) -> dict[str, Any]:
         scores = {}
         counted = [(step.loss, step.targets) for step in steps if step.loss is not None and step.targets]
-        sums = [sum(loss.item() * targets for loss, targets in counted)]
+        losses = torch.stack([loss.detach().view(()) for loss, _ in counted]).tolist() if counted else []
+        sums = [sum(loss * targets for loss, (_, targets) in zip(losses, counted, strict=True))]
         sums += [sum(targets for _, targets in counted), sum(len(step.y) for step in steps)]
         loss_sum, targets, items = ranks.sum_numbers(sums, task.device)
         self.counts[stage] = int(items)

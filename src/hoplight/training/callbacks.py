@@ -31,6 +31,8 @@ class Resumable(LeanCallback):
     def on_fit_start(self, trainer: pl.Trainer, task: Any) -> None:
         """Given max_steps, Lightning resumes as if in mid-epoch. Our checkpoints are from an epoch's end."""
         self.max_steps, trainer.fit_loop.epoch_loop.max_steps = trainer.max_steps, -1
+        # In every step on several ranks, Lightning would wait to hear of a SIGTERM. We handle that ourselves.
+        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
     def on_train_start(self, trainer: pl.Trainer, task: Any) -> None:
         trainer.fit_loop.epoch_loop.max_steps = self.max_steps

@@ -14,7 +14,7 @@ from hoplight.data.graph_loader import single_graphs
 from hoplight.data.spec import input_widths
 from hoplight.data.transforms import seeded
 from hoplight.engine.batch import GraphData
-from hoplight.engine.graph import moved
+from hoplight.engine.ops.backend import moved
 from hoplight.graph import Graph
 from hoplight.messages import silence
 from hoplight.models import Stack

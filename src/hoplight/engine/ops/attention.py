@@ -3,7 +3,6 @@
 Shapes: S sources, T targets, E entries, H heads, C channels a head.
 """
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,13 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.utils import scatter, softmax
 
-from hoplight.engine.ops.backend import at_least_float32, kernel
+from hoplight.engine.ops.backend import at_least_float32
 from hoplight.engine.ops.dropout import dropout
+from hoplight.engine.ops.edges import costly, edge_dots
 from hoplight.engine.ops.gradients import by_autograd
 from hoplight.engine.ops.sparse import Sparsity, spmm
-
-CHUNK = 2**22  # elements gathered at once
-costly = partial(kernel, cost=256)  # many small operations: Numba repays its loading on a batch of molecules
 
 
 def attend(sparsity: Sparsity, x: Tensor, source: Tensor, target: Tensor, slope: float, p: float) -> Tensor:
@@ -110,7 +107,4 @@ def spmm_heads(sparsity: Sparsity, weights: Tensor, x: Tensor) -> Tensor:
 def spmm_heads_backward(sparsity: Sparsity, weights: Tensor, x: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
     """The gradients of x and of the weights."""
     transposed, order = sparsity.transposed
-    step = max(1, CHUNK // (x.size(1) * x.size(2)))
-    chunks = zip(sparsity.row().split(step), sparsity.col.split(step), strict=True)
-    dots = [grad.index_select(0, row).mul_(x.index_select(0, col)).sum(-1) for row, col in chunks]
-    return spmm_heads(transposed, weights.index_select(0, order), grad), torch.cat(dots)
+    return spmm_heads(transposed, weights.index_select(0, order), grad), edge_dots(sparsity, grad, x)

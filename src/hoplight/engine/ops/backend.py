@@ -16,6 +16,11 @@ LARGE = 2**18  # elements; below this, loading Numba costs more than it saves
 _use_triton = False  # Off by default, because the kernels have never run on a GPU.
 
 
+def not_compiled(function: Callable[P, R]) -> Callable[P, R]:
+    """torch.compile leaves this function as it is, and compiles the code around its calls."""
+    return torch.compiler.disable(function)
+
+
 @contextmanager
 def triton_kernels(enabled: bool) -> Iterator[None]:
     """Within this context, a GPU runs our Triton kernels."""
@@ -57,3 +62,10 @@ def kernel(definition: Callable[P, R], cost: int = 1) -> Callable[P, R]:
 def at_least_float32(x: Tensor) -> Tensor:
     """At least float32: a half-precision sum over a hub's neighbours overflows."""
     return x if x.dtype in (torch.float32, torch.float64) else x.float()
+
+
+def moved(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Any:
+    """On the device and, if they are floating-point numbers, in that precision. The host does not wait for a GPU."""
+    if not isinstance(values, Tensor):
+        return values
+    return values.to(device, dtype if values.is_floating_point() else None, non_blocking=values.is_cpu)

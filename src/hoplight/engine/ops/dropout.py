@@ -36,6 +36,8 @@ def _fill(flat: np.ndarray, dropped: int) -> None:
 def dropout(x: Tensor, p: float) -> Tensor:
     if p == 0:
         return x
+    if torch.compiler.is_compiling():
+        return torch.nn.functional.dropout(x, p)
     keep, gain = draw_mask(x, p)
     return x * keep.to(x.dtype).mul_(gain)
 

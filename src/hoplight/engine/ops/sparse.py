@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hoplight.engine.ops.backend import at_least_float32, kernel
+from hoplight.engine.ops.backend import at_least_float32, kernel, moved, not_compiled
 
 
 def offsets(counts: Tensor) -> Tensor:
@@ -37,7 +37,8 @@ class Sparsity:
     def of(cls, row: Tensor, col: Tensor, num_rows: int, num_cols: int) -> tuple["Sparsity", Tensor]:
         """The sparsity of some entries, and the order in which it holds them."""
         order = row.argsort(stable=True)
-        return cls(offsets(row.bincount(minlength=num_rows)), col.index_select(0, order), num_cols), order
+        sizes = row.new_zeros(num_rows).index_add_(0, row, torch.ones_like(row))  # On a GPU, bincount would wait.
+        return cls(offsets(sizes), col.index_select(0, order), num_cols), order
 
     def row(self) -> Tensor:
         """The row of each entry."""
@@ -48,7 +49,7 @@ class Sparsity:
         return Sparsity.of(self.col, self.row(), self.num_cols, self.num_rows)
 
     def to(self, device: torch.device) -> "Sparsity":
-        return Sparsity(self.ptr.to(device), self.col.to(device), self.num_cols)
+        return Sparsity(moved(self.ptr, device), moved(self.col, device), self.num_cols)
 
 
 class Csr:
@@ -80,6 +81,7 @@ class Csr:
             self._transpose = Csr(sparsity, self.values.index_select(0, order))
         return self._transpose
 
+    @not_compiled
     def __matmul__(self, x: Tensor) -> Tensor:
         if x.requires_grad and torch.is_grad_enabled():
             return _Product.apply(x, self)

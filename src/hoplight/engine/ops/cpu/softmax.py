@@ -69,3 +69,39 @@ def edge_softmax_backward(
     scores = source, target, source.new_full((1,), slope)
     _score_gradients(shares_of(sparsity), sparsity.ptr, sparsity.col, *scores, alpha, grad_log, grad_target)
     return torch.embedding_bag(grad_log, order, transposed.ptr, False, 0, False, None, True)[0], grad_target
+
+
+@parallel
+def _less_peak(shares: Any, ptr: Any, scores: Any, out: Any) -> None:
+    for share in prange(len(shares) - 1):
+        for i in range(shares[share], shares[share + 1]):
+            for h in range(scores.shape[1]):
+                peak = np.float32(-np.inf)
+                for e in range(ptr[i], ptr[i + 1]):
+                    peak = max(peak, scores[e, h])
+                for e in range(ptr[i], ptr[i + 1]):
+                    out[e, h] = scores[e, h] - peak
+
+
+def row_softmax(sparsity: Sparsity, scores: Tensor) -> Tensor:
+    out, rows = empty(scores.shape, scores.dtype), (shares_of(sparsity), sparsity.ptr)
+    _less_peak(*rows, scores, out)
+    _normalise(*rows, out.exp_())
+    return out
+
+
+@parallel
+def _row_softmax_backward(shares: Any, ptr: Any, out: Any, grad: Any, result: Any) -> None:
+    for share in prange(len(shares) - 1):
+        for i in range(shares[share], shares[share + 1]):
+            for h in range(out.shape[1]):
+                mean = ZERO
+                for e in range(ptr[i], ptr[i + 1]):
+                    mean += out[e, h] * grad[e, h]
+                for e in range(ptr[i], ptr[i + 1]):
+                    result[e, h] = out[e, h] * (grad[e, h] - mean)
+
+
+def row_softmax_backward(sparsity: Sparsity, out: Tensor, grad: Tensor) -> Tensor:
+    _row_softmax_backward(shares_of(sparsity), sparsity.ptr, out, grad, result := empty(out.shape, out.dtype))
+    return result

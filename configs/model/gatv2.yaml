@@ -1,0 +1,2 @@
+model:
+  layer: hoplight.models.GATv2Layer
