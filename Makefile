@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: train test
+.PHONY: train test gpu
 
 train: .venv/.core
 	$(BIN)/python src/train.py $(ARGS)
@@ -13,6 +13,14 @@ test: .venv/.test
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+# To use the torch that a machine already has, give its interpreter: make gpu GPU_PYTHON=python3
+GPU_PYTHON ?= $(BIN)/python
+gpu: export PYTHONPATH := $(CURDIR)/src:$(PYTHONPATH)
+gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/.test)
+	@$(GPU_PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('make gpu needs a GPU, and torch finds none.')"
+	$(GPU_PYTHON) -m pytest tests/test_gpu.py tests/test_ops.py
+	$(GPU_PYTHON) benchmarks/gpu.py $(if $(ARXIV),--arxiv $(ARXIV))
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -153,6 +153,7 @@ def sizes(args, scratch):
 def every_command(name, data, item, scratch):
     """A row for the command line and one for Python."""
     data, rows = data | {"model": "gcn", "trainer.max_epochs": 2}, []
+    data_name = Path(data["data.path"]).stem if "data.path" in data else Path(data["data.edges"]).parent.name
     measure([*HOPLIGHT, "train", *to_args(data), f"--out={tempfile.mkdtemp(dir=scratch)}"], scratch)  # fills the caches
     for interface in "command", "Python":
         run, row = tempfile.mkdtemp(dir=scratch), {"input": name, "from": interface}
@@ -160,7 +161,11 @@ def every_command(name, data, item, scratch):
             "train": ([], data | {"out": run}),
             "predict": ([run], {"out": f"{run}/predictions.csv"}),
             "explain one item": ([run], {"item": item}),
+            "test": ([run], {}),
+            "export": ([run], {"out": f"{run}/model.pt2"}),
+            "train from a checkpoint": ([], data | {"ckpt_path": run, "out": f"{run}/tuned"}),
             "evaluate 2 folds": ([], data | {"folds": 2, "out": f"{run}/table"}),
+            "predict their average": ([f"{run}/table/{data_name}/gcn"], {"out": f"{run}/averaged.csv"}),
             "tune 2 trials": ([], data | {"trials": 2, "out": f"{run}/study"}),
         }.items():
             command = title.split()[0]

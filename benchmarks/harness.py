@@ -27,7 +27,7 @@ def measure(command, cache=None, **env):
     caches = {
         name: str(cache / name) for name in ("HOPLIGHT_CACHE", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR") if cache
     }
-    path = os.pathsep.join([str(HERE), str(HERE.parent / "src")])
+    path = os.pathsep.join([str(HERE), str(HERE.parent / "src"), *filter(None, [os.environ.get("PYTHONPATH")])])
     limit = int(0.9 * psutil.virtual_memory().total)  # fail cleanly rather than wake the kernel's killer
     with tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()

@@ -1,140 +1,148 @@
-"""The peer: the same networks in plain PyG, each form as fast as we know how to make it. Prints JSON."""
+"""The peer: the same networks in plain PyG or DGL, each form as fast as we know how to make it. Prints JSON."""
 
 import argparse
 import copy
 import json
-import shutil
 import time
-import zipfile
 from itertools import pairwise, product
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from peer_data import MANY_GRAPHS, ONE_GRAPH, random_split
 from torch import nn
-from torch_geometric.data import Data
-from torch_geometric.datasets import Planetoid, TUDataset
+from torch_geometric import nn as pyg
 from torch_geometric.loader import DataLoader
-from torch_geometric.nn import GATConv, GCNConv, SAGEConv, global_mean_pool
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.transforms import NormalizeFeatures
-from torch_geometric.utils import add_self_loops, remove_self_loops, to_torch_csr_tensor, to_undirected
+from torch_geometric.utils import add_self_loops, remove_self_loops, to_torch_csr_tensor
 
-# Hidden widths, batch norm, dropout, input dropout, learning rate, weight decay: as in configs/data/.
+
+class Shape(NamedTuple):
+    widths: list[int]
+    norm: type
+    dropout: float
+    lr: float
+    input_dropout: float = 0.0
+    weight_decay: float = 0.0
+    head: list[int] | None = None
+    pooling: str | None = None
+    residual: bool = False
+
+
+# As in configs/.
 SHAPES = {
-    "ogb": ([256, 256], True, 0.5, 0.0, 0.01, 0.0),
-    "planetoid": ([16], False, 0.5, 0.5, 0.01, 5e-4),
-    "MUTAG": ([32, 48, 64], False, 0.1, 0.0, 0.005, 0.0),
-    "tu": ([64, 64, 64], True, 0.1, 0.0, 0.003, 0.0),
+    "ogb": Shape([256, 256], nn.BatchNorm1d, 0.5, 0.01),
+    "planetoid": Shape([16], nn.Identity, 0.5, 0.01, input_dropout=0.5, weight_decay=5e-4),
+    "photo": Shape([64, 64], nn.BatchNorm1d, 0.2, 0.01),
+    "photo-deep": Shape([64] * 6, nn.LayerNorm, 0.2, 0.001, weight_decay=5e-5, head=[], residual=True),
+    "MUTAG": Shape([32, 48, 64], nn.Identity, 0.1, 0.005, head=[32], pooling="mean"),
+    "tu": Shape([64, 64, 64], nn.BatchNorm1d, 0.1, 0.003, head=[32], pooling="mean"),
+    "molecules": Shape([64, 64, 64], nn.BatchNorm1d, 0.2, 0.003, head=[], pooling="add"),
 }
 
 
+def make_conv(args, inputs, width, heads, unit_rows, edge_dim):
+    model, prepared = args.model, not args.form.startswith("tutorial")
+    if args.form.startswith("dgl"):
+        from peer_dgl import Conv
+
+        return Conv(model, inputs, width, heads, unit_rows)
+    if model == "gcn":
+        return pyg.GCNConv(inputs, width, normalize=not prepared)
+    if model == "sage":
+        return pyg.SAGEConv(inputs, width, normalize=unit_rows)
+    if model == "graphconv":
+        return pyg.GraphConv(inputs, width)
+    if model == "gine":
+        return pyg.GINEConv(
+            nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width)), edge_dim=edge_dim
+        )
+    if model == "transformer":
+        return pyg.TransformerConv(inputs, width // heads, heads)
+    attention = pyg.GATConv if model == "gat" else pyg.GATv2Conv
+    return attention(inputs, width // heads, heads, add_self_loops=not prepared)
+
+
 class Net(nn.Module):
-    def __init__(self, model, sizes, classes, norm, dropout, input_dropout, pooled, prepared):
+    def __init__(self, args, shape, features, classes, edge_dim):
         super().__init__()
-        sizes = sizes if pooled else [*sizes, classes]
-        self.dropout, self.input_dropout, self.convs = dropout, input_dropout, nn.ModuleList()
-        for depth, (a, b) in enumerate(pairwise(sizes), start=2):
-            hidden = pooled or depth < len(sizes)
-            heads = 4 if hidden else 1
-            if model == "gcn":
-                self.convs.append(GCNConv(a, b, normalize=not prepared))
-            elif model == "sage":
-                self.convs.append(SAGEConv(a, b, normalize=hidden))
-            else:
-                self.convs.append(GATConv(a, b // heads, heads, add_self_loops=not prepared))
-        self.norms = nn.ModuleList(nn.BatchNorm1d(size) if norm else nn.Identity() for size in sizes[1:])
-        head = nn.Linear(sizes[-1], 32), nn.ReLU(), nn.Dropout(dropout), nn.Linear(32, classes)
-        self.head = nn.Sequential(*head) if pooled else None
+        self.shape = shape
+        sizes = [features, *(args.width or width for width in shape.widths)]
+        self.convs = nn.ModuleList(make_conv(args, a, b, 4, not shape.residual, edge_dim) for a, b in pairwise(sizes))
+        self.norms = nn.ModuleList(shape.norm(size) for size in sizes[1:])
+        self.skips = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes) if shape.residual)
+        if shape.head is None:
+            self.last = make_conv(args, sizes[-1], classes, 1, False, edge_dim)
+            return
+        self.head, widths = nn.Sequential(), [sizes[-1], *shape.head]
+        for a, b in pairwise(widths):
+            self.head.extend([nn.Linear(a, b), nn.ReLU(), nn.Dropout(shape.dropout)])
+        self.head.append(nn.Linear(widths[-1], classes))
 
     def forward(self, x, edges, batch=None, size=None):
-        x = F.dropout(x, self.input_dropout, self.training) if self.input_dropout else x
-        for conv, norm in zip(self.convs[:-1], self.norms, strict=False):
-            x = F.dropout(norm(conv(x, *edges)).relu_(), self.dropout, self.training)
-        x = self.convs[-1](x, *edges)
-        return x if self.head is None else self.head(global_mean_pool(self.norms[-1](x).relu_(), batch, size))
+        shape = self.shape
+        x = F.dropout(x, shape.input_dropout, self.training) if shape.input_dropout else x
+        for depth, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
+            x = norm(conv(x, *edges) + self.skips[depth](x) if shape.residual else conv(x, *edges)).relu_()
+            if not (shape.pooling and depth == len(self.convs) - 1):
+                x = F.dropout(x, shape.dropout, self.training)
+        if shape.head is None:
+            return self.last(x, *edges)
+        return self.head(getattr(pyg, f"global_{shape.pooling}_pool")(x, batch, size) if shape.pooling else x)
 
 
 def prepare(graph, model, form):
     """Normalise or add self-loops once, not in every step."""
     index, weight = graph.edge_index, None
+    if form.startswith("dgl"):
+        import peer_dgl
+
+        return (peer_dgl.prepare(index, graph.num_nodes, model),)
     if model == "gcn":
         index, weight = gcn_norm(index, num_nodes=graph.num_nodes)
-    elif model == "gat":
+    elif model in ("gat", "gatv2"):
         index = add_self_loops(remove_self_loops(index)[0], num_nodes=graph.num_nodes)[0]
     if form.startswith("csr"):
         return (to_torch_csr_tensor(index.flip(0), weight, graph.num_nodes),)
     return (index,) if weight is None else (index, weight)
 
 
-def read_ogb(path, cache):
-    if not (saved := cache / f"{path.stem}.pt").exists():
-        import pandas as pd
-
-        with zipfile.ZipFile(path) as archive:
-
-            def read(ending):
-                member = next(name for name in archive.namelist() if name.endswith(f"/{ending}.csv.gz"))
-                return torch.tensor(pd.read_csv(archive.open(member), header=None, compression="gzip").to_numpy())
-
-            x, y, edges = read("node-feat").float().contiguous(), read("node-label")[:, 0], read("edge").T
-            parts = {
-                "train_mask": read("train")[:, 0],
-                "val_mask": read("valid")[:, 0],
-                "test_mask": read("test")[:, 0],
-            }
-            torch.save({"x": x, "y": y, "edge_index": to_undirected(edges), **parts}, saved)
-    return Data(**torch.load(saved))
-
-
-def read_graphs(name, path, cache):
-    raw = cache / name / "raw"
-    if not raw.exists():
-        shutil.unpack_archive(path, cache / "unpacked")
-        shutil.copytree(cache / "unpacked" / name, raw)
-    return TUDataset(cache, name)
-
-
-def steps(args, device):
-    """The training, validation and test steps, each an iterable of (inputs, rows, labels); features; classes."""
-    if args.family in ("MUTAG", "tu"):
-        data = read_graphs(args.path.stem, args.path, args.cache)
-        graphs = list(data)  # slicing the data set again for each batch would be slower
-        if args.family != "MUTAG" or not args.splits:
-            order = torch.randperm(len(data)).tolist()
-            splits = [[order[len(data) // 5 :], order[: len(data) // 10], order[len(data) // 10 : len(data) // 5]]]
-        else:
-            splits = [list(split.values()) for split in json.loads(args.splits.read_text())]
+def batches_of_graphs(args, device):
+    """For each split: the training, validation and test steps, then the widths of features, output and bonds."""
+    graphs = MANY_GRAPHS[args.family](args.path, args.cache)
+    splits = [fold.values() for fold in json.loads(args.splits.read_text())] if args.splits else None
+    for graph in graphs:
+        graph.edge_attr = graph.edge_attr if args.model == "gine" else None
         if not args.form.startswith("tutorial"):
-            for graph in graphs:
-                graph.edge_index, *weight = prepare(graph, args.model, "edge_index")
-                graph.edge_weight, graph.edge_attr = weight[0] if weight else None, None
+            graph.edge_index, *weight = prepare(graph, args.model, "edge_index")
+            graph.edge_weight = weight[0] if weight else None
 
-        class Batches(DataLoader):
-            def __iter__(self):
-                for b in super().__iter__():
-                    b = b.to(device)
-                    edges = (b.edge_index,) if b.edge_weight is None else (b.edge_index, b.edge_weight)
-                    if args.form.startswith("csr"):
-                        edges = (to_torch_csr_tensor(b.edge_index.flip(0), b.edge_weight, b.num_nodes),)
-                    yield (b.x, edges, b.batch, b.num_graphs), slice(None), b.y
+    class Batches(DataLoader):
+        def __iter__(self):
+            for b in super().__iter__():
+                b = b.to(device)
+                edges = [part for part in (b.edge_index, b.edge_weight, b.edge_attr) if part is not None]
+                if args.form.startswith("csr"):
+                    edges = [to_torch_csr_tensor(b.edge_index.flip(0), b.edge_weight, b.num_nodes)]
+                yield (b.x, edges, b.batch, b.num_graphs), slice(None), b.y
 
-        for train, *held in splits:
-            fixed = [list(Batches([graphs[i] for i in part], 256)) for part in held]
-            yield Batches([graphs[i] for i in train], 32, shuffle=True), *fixed, data.num_features, data.num_classes
-        return
+    sizes = graphs[0].num_features, max(int(graph.y) for graph in graphs) + 1, graphs[0].num_edge_features
+    for train, *held in splits or [random_split(len(graphs))]:
+        fixed = [list(Batches([graphs[i] for i in part], 256)) for part in held]
+        yield Batches([graphs[i] for i in train], 32, shuffle=True), *fixed, sizes
 
-    if args.family == "ogb":
-        graph = read_ogb(args.path, args.cache)
-    else:
-        if not (args.cache / args.path.name).exists():
-            shutil.copytree(args.path, args.cache / args.path.name)
-            (args.cache / args.path.name).chmod(0o755)
-        graph = NormalizeFeatures()(Planetoid(args.cache, args.path.name)[0])
-    graph = graph.to(device)
+
+def whole_graph(args, device):
+    """The same for one graph. A step is its inputs, the rows to predict, and their labels."""
+    graph = ONE_GRAPH[args.family](args.path, args.cache).to(device)
     edges = (graph.edge_index,) if args.form.startswith("tutorial") else prepare(graph, args.model, args.form)
     parts = graph.train_mask, graph.val_mask, graph.test_mask
-    yield *([((graph.x, edges), rows, graph.y[rows])] for rows in parts), graph.num_features, int(graph.y.max()) + 1
+    parts = [rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows for rows in parts]
+    yield (
+        *([((graph.x, edges), rows, graph.y[rows])] for rows in parts),
+        (graph.num_features, int(graph.y.max()) + 1, 0),
+    )
 
 
 @torch.no_grad()
@@ -204,7 +212,9 @@ def main():
     parser.add_argument("family", choices=SHAPES)
     parser.add_argument("path", type=Path)
     parser.add_argument("--model", default="gcn")
-    parser.add_argument("--form", default="edge_index", help="tutorial, edge_index or csr; then +compile or +lightning")
+    parser.add_argument(
+        "--form", default="edge_index", help="tutorial, edge_index, csr or dgl; then +compile or +lightning"
+    )
     parser.add_argument("--epochs", type=int, default=200)
     parser.add_argument("--width", type=int)
     parser.add_argument("--seed", type=int, default=0)
@@ -216,13 +226,11 @@ def main():
     torch.manual_seed(args.seed)
     args.cache.mkdir(parents=True, exist_ok=True)
     device, scores = torch.device("cuda" if torch.cuda.is_available() else "cpu"), []
-    widths, norm, dropout, input_dropout, lr, decay = SHAPES[args.family]
-    for (train, val, test, features, classes), _ in product(steps(args, device), range(args.seeds)):
-        sizes = [features, *(args.width or width for width in widths)]
-        pooled = args.family in ("MUTAG", "tu")
-        prepared = not args.form.startswith("tutorial")
-        net = Net(args.model, sizes, classes, norm, dropout, input_dropout, pooled, prepared).to(device)
-        optimizer = torch.optim.Adam(net.parameters(), lr, weight_decay=decay, fused=True)
+    shape, pooled = SHAPES[args.family], args.family in MANY_GRAPHS
+    steps = batches_of_graphs if pooled else whole_graph
+    for (train, val, test, sizes), _ in product(steps(args, device), range(args.seeds)):
+        net = Net(args, shape, *sizes).to(device)
+        optimizer = torch.optim.Adam(net.parameters(), shape.lr, weight_decay=shape.weight_decay, fused=True)
         if "+compile" in args.form:
             net.compile(dynamic=pooled)
         if "+lightning" in args.form:

@@ -10,26 +10,49 @@ from scipy.stats import spearmanr
 
 import hoplight
 
-SEEDS = 5
+RUNS = 5
+TARGET = "measured log solubility in mols per litre"
 
 
-def averaging(data, scratch):
-    """On OGB's scaffold split, where every seed has the same test molecules."""
+def over_seeds(data, scratch):
+    """On OGB's scaffold split, where the runs have the same training molecules."""
     folder = data / "ogb/ogbg_molesol"
-    summary = hoplight.evaluate(data="ogb", seeds=SEEDS, out=scratch, **{"data.path": folder})
+    hoplight.evaluate(data="ogb", seeds=RUNS, out=scratch, **{"data.path": folder})
     test = pd.read_csv(next(folder.glob("split/*/test.csv*")), header=None)[0]
-    y = pd.read_csv(next(folder.glob("raw/graph-label.csv*")), header=None)[0][test]
-    mean = hoplight.predict(scratch / "ogbg_molesol/molecule-net").loc[test]
-    error = mean["prediction"] - y
-    thirds = error.groupby(pd.qcut(mean["std"], 3, labels=["least", "middle", "most"]), observed=True)
-    correlation = spearmanr(mean["std"], error.abs())
-    single = pd.read_csv(scratch / "runs.csv").query("model == 'molecule-net'")["test"]
+    y = pd.read_csv(next(folder.glob("raw/graph-label.csv*")), header=None)[0]
+    return gains(errors(scratch / "ogbg_molesol/molecule-net", y).loc[test])
+
+
+def over_folds(data, scratch):
+    """Each random third of the molecules is new data for a table on the rest, whose runs have different folds."""
+    table, parts = pd.read_csv(data / "smiles/delaney-processed.csv"), []
+    third = np.random.default_rng(0).permutation(len(table)) % 3
+    for index in range(3):
+        known, new, out = scratch / f"known{index}.csv", scratch / f"new{index}.csv", scratch / str(index)
+        table[third != index][["smiles", TARGET]].to_csv(known, index=False)
+        table[third == index][["smiles"]].to_csv(new, index=False)
+        hoplight.evaluate(data="smiles", folds=RUNS, out=out, **{"data.path": known, "data.target": TARGET})
+        parts.append(errors(out / known.stem / "molecule-net", table[third == index][TARGET], f"--data.path={new}"))
+    return gains(pd.concat(parts))
+
+
+def errors(row, y, *flags):
+    """Of each run and of their average, and the spread."""
+    runs = {f"run {index}": run for index, run in enumerate(sorted(row.glob("fold*-seed*")))}
+    average = hoplight.predict(row, flags)
+    predictions = {name: hoplight.predict(run, flags)["prediction"] for name, run in runs.items()}
+    found = pd.DataFrame(predictions | {"average": average["prediction"]}).sub(y.to_numpy(), axis=0)
+    return found.assign(spread=average["std"])
+
+
+def gains(errors):
+    thirds = errors["average"].groupby(pd.qcut(errors["spread"], 3, ["least", "middle", "most"]), observed=True)
+    correlation = spearmanr(errors["spread"], errors["average"].abs())
     figures = {
-        f"test RMSE of one run, mean of {SEEDS}": summary["mean"][0],
-        "test RMSE of the luckiest run": single.min(),
-        f"test RMSE of the average of {SEEDS} runs": rmse(error),
+        f"RMSE of one run, mean of {RUNS}": errors.filter(like="run").apply(rmse).mean(),
+        "RMSE of their average": rmse(errors["average"]),
         **{f"its RMSE on the third with the {name} spread": rmse(part) for name, part in thirds},
-        f"Spearman correlation of spread and error, on {len(test)} molecules": correlation.statistic,
+        f"Spearman correlation of spread and error, on {len(errors):,} molecules": correlation.statistic,
         "its p-value": correlation.pvalue,
     }
     return [{"figure": name, "value": float(value)} for name, value in figures.items()]
@@ -51,7 +74,11 @@ def fine_tuning(data, scratch):
     return rows
 
 
-PARTS = {"Averaging on ESOL": averaging, "Fine-tuning on BBBP": fine_tuning}
+PARTS = {
+    "ESOL, averaged over folds": over_folds,
+    "ESOL, averaged over seeds": over_seeds,
+    "Fine-tuning on BBBP": fine_tuning,
+}
 
 if __name__ == "__main__":
     args = options(__doc__, PARTS)

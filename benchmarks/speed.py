@@ -1,104 +1,145 @@
-"""Times `hoplight train`, defaults on, against every form of the plain PyG loop in peer.py."""
+"""Times `hoplight train`, defaults on, against the forms of the bare PyG or DGL loop in peer.py."""
 
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 from harness import HERE, HOPLIGHT, RESULTS, epoch_ends, last_json, measure, options, per_epoch, record
 
 # The peer's allocator: hoplight's settings or, as "+keep", glibc keeping all freed memory.
 HUGE = {"THP_MEM_ALLOC_ENABLE": "1", "MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 KEEP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
-ALL = ["tutorial", "edge_index", "csr", "edge_index+compile", "csr+compile"]
-EAGER = ["edge_index", "csr"]
-# name: the peer's family, --data, the path under --data-folder, model, width, epochs, the peer's forms
+REPEATS = 3
+RATIO = "epoch / hoplight's"
+
+
+class Work(NamedTuple):
+    family: str  # the peer's
+    model: str  # the peer's
+    epochs: int
+    forms: str  # the peer's
+    flags: str = ""  # ours, where they are more than --model with the same name
+    width: int | None = None
+
+
+DATA = {  # The first word of a work's name gives --data, and the path under --data-folder.
+    "arxiv": ("arxiv", None),
+    "Cora": ("cora", "planetoid/Cora"),
+    "CiteSeer": ("citeseer", "planetoid/CiteSeer"),
+    "Photo": ("npz", "npz/amazon_co_buy_photo.zip"),
+    "MUTAG": ("mutag", "tu/MUTAG.zip"),
+    "NCI1": ("tu", "tu/NCI1.zip"),
+    "Mutagenicity": ("tu", "tu/Mutagenicity.zip"),
+    "BACE": ("ogb", "ogb/ogbg_molbace"),
+}
+PYG = "--model=torch_geometric.nn."
 WORK = {
-    "arxiv GCN": ("ogb", "arxiv", None, "gcn", None, 4, ALL),
-    "arxiv SAGE": ("ogb", "arxiv", None, "sage", None, 3, ALL),
-    "arxiv GAT": ("ogb", "arxiv", None, "gat", None, 3, ALL),
-    "Cora GCN": ("planetoid", "cora", "planetoid/Cora", "gcn", None, 100, ALL),
-    "CiteSeer GCN": ("planetoid", "citeseer", "planetoid/CiteSeer", "gcn", None, 50, ALL),
-    "MUTAG GCN": ("MUTAG", "mutag", "tu/MUTAG.zip", "gcn", None, 200, ALL),
-    "NCI1 GCN": ("tu", "tu", "tu/NCI1.zip", "gcn", None, 12, ALL),
+    "arxiv GCN": Work("ogb", "gcn", 3, "csr+keep dgl dgl+keep"),
+    "arxiv SAGE": Work("ogb", "sage", 3, "csr+keep dgl dgl+keep"),
+    "arxiv GAT": Work("ogb", "gat", 3, "csr dgl dgl+keep"),
+    "arxiv GATv2": Work("ogb", "gatv2", 2, "edge_index+compile dgl"),
+    "arxiv transformer": Work("ogb", "transformer", 2, "edge_index+compile dgl"),
+    "Photo GATv2": Work("photo", "gatv2", 8, "edge_index+keep edge_index+compile+keep dgl+keep"),
+    "Photo transformer": Work("photo", "transformer", 8, "edge_index+keep edge_index+compile+keep dgl+keep"),
+    "Photo SAGE, 6 layers with layer norm and residuals": Work(
+        "photo-deep", "sage", 20, "csr csr+compile dgl", "--experiment=photo-sage"
+    ),
+    "Cora GCN": Work("planetoid", "gcn", 60, "csr edge_index+compile dgl"),
+    "MUTAG GCN": Work("MUTAG", "gcn", 120, "edge_index csr edge_index+compile"),
+    "NCI1 GCN": Work("tu", "gcn", 8, "edge_index csr edge_index+compile"),
+    "BACE GIN with bond features": Work(
+        "molecules", "gine", 12, "edge_index edge_index+compile", "--model=gin --model.edge_features=true"
+    ),
+    # These are PyG's own layers inside hoplight, against the same in the bare loop.
+    "NCI1 PyG's GraphConv": Work("tu", "graphconv", 6, "tutorial", f"{PYG}GraphConv"),
+    "MUTAG PyG's GraphConv": Work("MUTAG", "graphconv", 120, "tutorial", f"{PYG}GraphConv"),
+    "Photo PyG's GATv2Conv": Work("photo", "gatv2", 4, "tutorial", f"{PYG}GATv2Conv"),
+    "NCI1 PyG's GraphConv, compiled": Work("tu", "graphconv", 6, "tutorial+compile", f"{PYG}GraphConv --compile=true"),
+    "Photo PyG's GATv2Conv, compiled": Work("photo", "gatv2", 6, "tutorial+compile", f"{PYG}GATv2Conv --compile=true"),
     # Nothing was tuned on these.
-    "arxiv GCN, width 72": ("ogb", "arxiv", None, "gcn", 72, 4, EAGER),
-    "CiteSeer GAT, width 200": ("planetoid", "citeseer", "planetoid/CiteSeer", "gat", 200, 20, EAGER),
-    "Mutagenicity SAGE, width 100": ("tu", "tu", "tu/Mutagenicity.zip", "sage", 100, 5, EAGER),
-    "Mutagenicity GAT, width 20": ("tu", "tu", "tu/Mutagenicity.zip", "gat", 20, 5, EAGER),
+    "arxiv GCN, width 72": Work("ogb", "gcn", 4, "csr+keep dgl+keep", width=72),
+    "CiteSeer GAT, width 200": Work("planetoid", "gat", 12, "csr dgl", width=200),
+    "Mutagenicity SAGE, width 100": Work("tu", "sage", 4, "edge_index csr", width=100),
+    "Mutagenicity GATv2, width 20": Work("tu", "gatv2", 4, "edge_index", width=20),
 }
 
 
-def compare(path, scratch, family, data, model, width, epochs, forms):
-    """A row for hoplight and for each form of the peer. Each first runs with empty caches."""
-    rows = {}
+def run_ours(work, data, path, scratch, *more):
+    out = tempfile.mkdtemp(dir=scratch)
+    flags = [f"--data={data}", f"--data.path={path}", f"--model={work.model}", *work.flags.split(), *more]
+    flags += [f"--trainer.max_epochs={work.epochs}", f"--out={out}"]
+    flags += ["--model.keep_epoch=best", "--baselines=false"]  # The peer does this much, and no more.
+    flags += [f"--model.hidden_channels={work.width}"] if work.width else []
+    run = measure([*HOPLIGHT, "train", *flags], scratch)
+    return run | {"epoch": 1000 * per_epoch(epoch_ends(out))}
 
-    def note(name, run, ends):
-        row = rows.setdefault(name, {"program": name})
-        row["warm command, s" if "cold command, s" in row else "cold command, s"] = run["seconds"]
-        row.update({"epoch, ms": 1000 * per_epoch(ends), "peak GB": run["gb"]})
 
-    def ours():
-        out = tempfile.mkdtemp(dir=scratch)
-        flags = [f"--data={data}", f"--data.path={path}", f"--model={model}", f"--trainer.max_epochs={epochs}"]
-        flags += ["--model.keep_epoch=best", "--baselines=false"]  # The peer does this much, and no more.
-        flags += [f"--model.hidden_channels={width}"] if width else []
-        note("hoplight", measure([*HOPLIGHT, "train", *flags, f"--out={out}"], scratch / "ours"), epoch_ends(out))
+def run_peer(work, form, path, scratch):
+    flags = [work.family, path, f"--model={work.model}", f"--form={form}", f"--epochs={work.epochs}"]
+    flags += [f"--cache={scratch}", *([f"--width={work.width}"] if work.width else [])]
+    run = measure([sys.executable, HERE / "peer.py", *flags], scratch, **(KEEP if "+keep" in form else HUGE))
+    return run | {"epoch": 1000 * per_epoch(last_json(run)["ends"])}
 
-    def peer(form):
-        flags = [family, path, f"--model={model}", f"--form={form}", f"--epochs={epochs}", f"--cache={scratch / form}"]
-        try:
-            run = measure(
-                [sys.executable, HERE / "peer.py", *flags, *[f"--width={width}"] * bool(width)],
-                scratch / form,
-                **(KEEP if "+keep" in form else HUGE),
-            )
-            note(form, run, last_json(run)["ends"])
-        except RuntimeError as error:
-            rows[form] = {
-                "program": form,
-                "failed": "out of memory" if "alloc" in str(error) else "PyG raises an error",
-            }
-            print(form, error, file=sys.stderr)
 
-    def fastest(names):
-        return min(names, key=lambda name: rows[name].get("epoch, ms", float("inf")))
+def compare(work, data, path, scratch, idle):
+    """Each form runs once. Then hoplight and the fastest form take turns until each has run REPEATS times."""
+    runs, failed = {"hoplight": [run_ours(work, data, path, scratch)]}, []
+    for form in work.forms.split():
+        if not form.startswith("dgl") or find_spec("dgl"):
+            try:
+                runs[form] = [run_peer(work, form, path, scratch)]
+            except RuntimeError as error:
+                failed.append({"program": form, "failed": "out of memory" if "alloc" in str(error) else "an error"})
+                print(form, error, file=sys.stderr)
+    fastest = min(list(runs)[1:], key=lambda form: runs[form][0]["epoch"])
+    for _ in range(REPEATS - 1):
+        runs["hoplight"].append(run_ours(work, data, path, scratch))
+        runs[fastest].append(run_peer(work, fastest, path, scratch))
+    return [summarise(name, found, runs["hoplight"], idle) for name, found in runs.items()] + failed
 
-    ours()
-    for form in forms:
-        peer(form)
-    if forms is ALL:
-        peer(fastest(EAGER) + "+lightning")
-    for form in dict.fromkeys([fastest(EAGER), fastest(forms)]):  # both: near a tie, either may gain more
-        peer(form + "+keep")
-    if "failed" in rows[form + "+keep"]:  # keeping takes more memory, so try the form that needs least
-        peer(min(forms, key=lambda name: rows[name].get("peak GB", float("inf"))) + "+keep")
-    peer(fastest(rows.keys() - {"hoplight"}))  # the two that count run again, warm, one after the other
-    ours()
-    for row in rows.values():
-        if "epoch, ms" in row:
-            row["epoch / hoplight's"] = row["epoch, ms"] / rows["hoplight"]["epoch, ms"]
-    return list(rows.values())
+
+def summarise(name, runs, ours, idle):
+    epochs, peak = [run["epoch"] for run in runs], min(run["gb"] for run in runs)  # A first run also fills caches.
+    return {
+        "program": name,
+        "epoch, ms": median(epochs),
+        "range": f"{min(epochs):.4g} to {max(epochs):.4g}" if len(runs) > 1 else "one run",
+        RATIO: median(epochs) / median(run["epoch"] for run in ours),
+        "peak GB": peak,
+        "of which work": peak - idle["hoplight" if name == "hoplight" else "peer"],
+        "command, s": min(run["seconds"] for run in runs),
+    }
+
+
+def idle_memory():
+    """What each program takes before it does anything."""
+    modules = {"hoplight": "hoplight.cli.commands", "peer": "peer"}
+    return {name: measure([sys.executable, "-c", f"import {module}"])["gb"] for name, module in modules.items()}
 
 
 def plot(sections):
     from matplotlib.figure import Figure
 
-    key = "epoch / hoplight's"
-    ratios = {name: min(row[key] for row in content["rows"][1:] if key in row) for name, content in sections.items()}
-    figure = Figure(figsize=(7, 1 + 0.3 * len(ratios)), layout="constrained")
+    ratios = {
+        name: min(row[RATIO] for row in content["rows"][1:] if RATIO in row) for name, content in sections.items()
+    }
+    figure = Figure(figsize=(9, 1 + 0.3 * len(ratios)), layout="constrained")
     axes = figure.subplots()
     axes.bar_label(axes.barh(list(ratios), list(ratios.values())), fmt="%.1fx", padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
-    axes.set_xlabel("times as fast as the fastest PyG form, an epoch")
+    axes.set_xlabel("times as fast as the fastest peer, an epoch")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(RESULTS / "speed.png", dpi=100)
 
 
 if __name__ == "__main__":
-    args = options(__doc__, WORK)
-    for name in args.only:
-        family, data, path, *rest = WORK[name]
-        with tempfile.TemporaryDirectory() as scratch:
-            rows = compare(args.data_folder / path if path else args.arxiv, Path(scratch), family, data, *rest)
-        plot(record("speed", name, rows))
+    args, idle = options(__doc__, WORK), idle_memory()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in args.only:
+            data, file = DATA[name.split()[0]]
+            rows = compare(WORK[name], data, args.data_folder / file if file else args.arxiv, Path(scratch), idle)
+            plot(record("speed", name, rows))
