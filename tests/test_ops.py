@@ -107,12 +107,12 @@ def test_attention(device, sizes, heads, width, p):
 
 
 OPERATIONS = {
-    "dot": lambda edges, x, y, lin: edges.dot_scores(x, y),
+    "dot": lambda edges, x, y, lin: edges.dot_scores(x, y, 2),
     "additive": lambda edges, x, y, lin: edges.additive_scores(x, y, lin.bias.view(2, 3), 0.3),
-    "softmax": lambda edges, x, y, lin: edges.softmax(100 * edges.dot_scores(x, y)),
-    "weighted": lambda edges, x, y, lin: edges.weighted_sum(edges.edge_attr * y[0, 0, 0], x),
-    "max": lambda edges, x, y, lin: edges.max(x.flatten(1).relu()),  # Its zeros tie.
-    "relu": lambda edges, x, y, lin: edges.relu_sum(x.flatten(1), lin),
+    "softmax": lambda edges, x, y, lin: edges.softmax(100 * edges.dot_scores(x, y, 2)),
+    "weighted": lambda edges, x, y, lin: edges.weighted_sum(edges.edge_attr * y[0, 0], x),
+    "max": lambda edges, x, y, lin: edges.max(x.relu()),  # Its zeros tie.
+    "relu": lambda edges, x, y, lin: edges.relu_sum(x, lin),
 }
 
 
@@ -123,7 +123,7 @@ def test_operations_on_edges_are_their_definitions(device, name, count, monkeypa
     monkeypatch.setattr("hoplight.engine.ops.edges.CHUNK", 50)
     index, features = torch.randint(9, (2, count), device=device), leaf(count, 2, device=device).detach().relu()
     graph, lin = Graph.from_edges(index, 10, edge_attr=features), torch.nn.Linear(2, 6).to(device, torch.float64)
-    x, y = leaf(10, 2, 3, device=device), leaf(10, 2, 3, device=device)
+    x, y = leaf(10, 6, device=device), leaf(10, 6, device=device)
     plain = Edges(graph.edges["edge_index"], 10, graph.edges["edge_attr"])
     ours, expected = (OPERATIONS[name](edges, x, y, lin) for edges in (FusedEdges(graph), plain))
     assert_same(ours, expected, [x, y, *lin.parameters()])
@@ -137,7 +137,7 @@ def test_max_is_pygs():
 def test_a_kernel_refuses_rows_that_it_would_read_past():
     edges = FusedEdges(Graph.from_edges(torch.tensor([[0], [9]]), 10))
     with pytest.raises(ValueError, match="which is 10, and got 5"):
-        edges.dot_scores(torch.ones(10, 1, 2), torch.ones(5, 1, 2))
+        edges.dot_scores(torch.ones(10, 2), torch.ones(5, 2))
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")

@@ -2,6 +2,7 @@
 
 `FusedEdges` computes the same on a prepared graph. An edge leads from a source j to a target i.
 Shapes: S sources, T targets, E edges, H heads, C channels a head.
+Heads lie side by side in a row, as [nodes, H·C].
 """
 
 from collections.abc import Callable
@@ -34,23 +35,25 @@ class Edges:
         """The rows of the nodes that the layer must return."""
         return x
 
-    def dot_scores(self, targets: Tensor, sources: Tensor) -> Tensor:
-        """targets[i] · sources[j]: [T, H, C] and [S, H, C] -> [E, H]"""
+    def dot_scores(self, targets: Tensor, sources: Tensor, heads: int = 1) -> Tensor:
+        """targets[i] · sources[j], for each head: [T, H·C] and [S, H·C] -> [E, H]"""
         j, i = self.edge_index[0], self.edge_index[1]
-        return (targets[i] * sources[j]).sum(-1)
+        return (targets[i] * sources[j]).unflatten(1, (heads, -1)).sum(-1)
 
     def additive_scores(self, targets: Tensor, sources: Tensor, vector: Tensor, slope: float = 0.2) -> Tensor:
-        """vector · LeakyReLU(targets[i] + sources[j]), as in GATv2: [T, H, C], [S, H, C] and [H, C] -> [E, H]"""
+        """vector · LeakyReLU(targets[i] + sources[j]), as in GATv2: [T, H·C], [S, H·C] and [H, C] -> [E, H]"""
         j, i = self.edge_index[0], self.edge_index[1]
-        return (vector * F.leaky_relu(targets[i] + sources[j], slope)).sum(-1)
+        both = F.leaky_relu(targets[i] + sources[j], slope)
+        return (vector * both.unflatten(1, vector.shape[-2:])).sum(-1)
 
     def softmax(self, scores: Tensor) -> Tensor:
         """Over each target's edges: [E, H] -> [E, H]"""
         return softmax(scores, self.edge_index[1], num_nodes=self.num_targets)
 
     def weighted_sum(self, weights: Tensor, sources: Tensor) -> Tensor:
-        """Σ_j weights[edge] sources[j]: [E, H] and [S, H, C] -> [T, H, C]"""
-        return self._sum(weights[:, :, None] * sources[self.edge_index[0]])
+        """Σ_j weights[edge] sources[j]: [E, H] and [S, H·C] -> [T, H·C]"""
+        by_head = sources.unflatten(1, (weights.size(1), -1))[self.edge_index[0]]
+        return self._sum((weights[:, :, None] * by_head).flatten(1))
 
     def max(self, sources: Tensor) -> Tensor:
         """max_j sources[j], or 0 for a target without edges: [S, C] -> [T, C]"""

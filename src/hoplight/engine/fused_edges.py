@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hoplight.engine.edges import Edges
 from hoplight.engine.graph import Graph
 from hoplight.engine.ops import edges as ops
-from hoplight.engine.ops.attention import spmm_heads, spmm_heads_backward
+from hoplight.engine.ops.attention import by_head, side_by_side, spmm_heads, spmm_heads_backward
 from hoplight.engine.ops.backend import at_least_float32, not_compiled
 from hoplight.engine.ops.gradients import by_autograd, has_hooks
 from hoplight.engine.ops.linear import Linear
@@ -46,28 +46,37 @@ class FusedEdges(Edges):
         return self.graph.targets(x)
 
     @not_compiled
-    def dot_scores(self, targets: Tensor, sources: Tensor) -> Tensor:
+    def dot_scores(self, targets: Tensor, sources: Tensor, heads: int = 1) -> Tensor:
         sparsity = self._checked(sources, targets)
+
+        def forward(targets: Tensor, sources: Tensor) -> Tensor:
+            return ops.edge_dots(sparsity, by_head(targets, heads), by_head(sources, heads))
 
         def backward(grad: Tensor, targets: Tensor, sources: Tensor) -> Gradients:
             transposed, order = sparsity.transposed
-            return spmm_heads(sparsity, grad, sources), spmm_heads(transposed, grad.index_select(0, order), targets)
+            by_target = spmm_heads(sparsity, grad, by_head(sources, heads))
+            by_source = spmm_heads(transposed, ops.take_rows(grad, order), by_head(targets, heads))
+            return side_by_side(by_target), side_by_side(by_source)
 
-        return _fused(partial(ops.edge_dots, sparsity), backward, super().dot_scores, targets, sources)
+        return _fused(forward, backward, partial(super().dot_scores, heads=heads), targets, sources)
 
     @not_compiled
     def additive_scores(self, targets: Tensor, sources: Tensor, vector: Tensor, slope: float = 0.2) -> Tensor:
-        sparsity = self._checked(sources, targets)
+        sparsity, heads = self._checked(sources, targets), vector.size(-2)
+
+        def forward(targets: Tensor, sources: Tensor, vector: Tensor) -> Tensor:
+            return ops.additive_scores(sparsity, by_head(targets, heads), by_head(sources, heads), vector, slope)
 
         def backward(grad: Tensor, targets: Tensor, sources: Tensor, vector: Tensor) -> Gradients:
             transposed, order = sparsity.transposed
+            targets, sources = by_head(targets, heads), by_head(sources, heads)
             by_target = ops.sloped_sums(sparsity, grad, targets, sources, slope)
-            by_source = ops.sloped_sums(transposed, grad.index_select(0, order), sources, targets, slope)
+            by_source = ops.sloped_sums(transposed, ops.take_rows(grad, order), sources, targets, slope)
             # LeakyReLU(z) is z times its slope at z, so the same sums give the vector's gradient.
             grad_vector = ops.column_dots(by_target, targets) + ops.column_dots(by_source, sources)
-            return by_target.mul_(vector), by_source.mul_(vector), grad_vector
+            return side_by_side(by_target.mul_(vector)), side_by_side(by_source.mul_(vector)), grad_vector
 
-        forward, vector = partial(ops.additive_scores, sparsity, slope), vector.reshape(sources.shape[1:])
+        vector = vector.reshape(heads, sources.size(1) // heads)
         return _fused(forward, backward, partial(super().additive_scores, slope=slope), targets, sources, vector)
 
     @not_compiled
@@ -76,12 +85,16 @@ class FusedEdges(Edges):
 
     @not_compiled
     def weighted_sum(self, weights: Tensor, sources: Tensor) -> Tensor:
-        sparsity = self._checked(sources, per_edge=weights)
+        sparsity, heads = self._checked(sources, per_edge=weights), weights.size(1)
+
+        def forward(weights: Tensor, sources: Tensor) -> Tensor:
+            return side_by_side(spmm_heads(sparsity, weights, by_head(sources, heads)))
 
         def backward(grad: Tensor, weights: Tensor, sources: Tensor) -> Gradients:
-            return spmm_heads_backward(sparsity, weights, sources, grad)[::-1]
+            by_source, by_edge = spmm_heads_backward(sparsity, weights, by_head(sources, heads), by_head(grad, heads))
+            return by_edge, side_by_side(by_source)
 
-        return _fused(partial(spmm_heads, sparsity), backward, super().weighted_sum, weights, sources)
+        return _fused(forward, backward, super().weighted_sum, weights, sources)
 
     @not_compiled
     def max(self, sources: Tensor) -> Tensor:
@@ -134,9 +147,7 @@ class FusedEdges(Edges):
         self._check_rows(targets, sparsity.num_rows, "edges.targets(...)")
         self._check_rows(per_edge, len(sparsity.col), "the edges")
         if sources is not None and targets is not None and sources.shape[1:] != targets.shape[1:]:
-            raise ValueError("sources and targets must have the same heads and channels")
-        if sources is not None and per_edge is not None and sources.shape[1:-1] != per_edge.shape[1:]:
-            raise ValueError("the weights must have a column for each head of the sources")
+            raise ValueError("sources and targets must have the same width")
         return sparsity
 
     def _check_rows(self, tensor: Tensor | None, rows: int, of_what: str) -> None:

@@ -26,7 +26,7 @@ class GATv2Layer(Layer):
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.by_head, self.concat, self.slope = (heads, out_channels), concat, negative_slope
+        self.heads, self.concat, self.slope = heads, concat, negative_slope
         self.lin_l, self.lin_r = Linear(in_channels, heads * out_channels), Linear(in_channels, heads * out_channels)
         self.att = nn.Parameter(torch.empty(1, heads, out_channels))
         self.bias = nn.Parameter(torch.zeros(heads * out_channels if concat else out_channels))
@@ -36,8 +36,7 @@ class GATv2Layer(Layer):
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
         edges = self.edges(x, edge_index, self_loops=True)
-        sources = edges.sources(x, through=self.lin_l).unflatten(1, self.by_head)
-        targets = self.lin_r(edges.targets(x)).unflatten(1, self.by_head)
+        sources, targets = edges.sources(x, through=self.lin_l), self.lin_r(edges.targets(x))
         alpha = edges.softmax(edges.additive_scores(targets, sources, self.att, self.slope))  # [edges, heads]
         out = edges.weighted_sum(self.dropout(alpha), sources)
-        return (out.flatten(1) if self.concat else out.mean(1)) + self.bias
+        return (out if self.concat else out.unflatten(1, (self.heads, -1)).mean(1)).add_(self.bias)

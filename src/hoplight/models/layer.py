@@ -9,10 +9,9 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from hoplight.engine.edges import Edges
-from hoplight.engine.fused_edges import FusedEdges
 from hoplight.engine.ops.gradients import has_hooks
 from hoplight.engine.ops.linear import Linear as Linear
-from hoplight.graph import Graph
+from hoplight.graph import FusedEdges, Graph
 from hoplight.messages import UserError
 
 STEPS = {"message", "aggregate", "update", "edge_update", "message_and_aggregate"}
@@ -45,15 +44,11 @@ class Layer(MessagePassing):
         """
         if isinstance(edge_index, Graph):
             return FusedEdges(edge_index, self_loops)
-        on_messages = self._masked if self.explain else None
+        on_messages = self.explain_message if self.explain else None
         if self_loops:
             looped, _ = add_self_loops(remove_self_loops(edge_index)[0], num_nodes=x.size(0))
             return Edges(looped, x.size(0), None, on_messages)
         return Edges(edge_index, x.size(0), edge_attr, on_messages)
-
-    def _masked(self, messages: Tensor, num_targets: int) -> Tensor:
-        """PyG's explainers multiply each message by its edge's mask."""
-        return self.explain_message(messages.flatten(1), num_targets).view_as(messages)
 
     def can_fuse(self) -> bool:
         """False if a subclass, a hook or an explainer changes a step that the Graph branch of `forward` skips."""

@@ -18,16 +18,15 @@ class TransformerLayer(Layer):
         self, in_channels: int, out_channels: int, heads: int = 1, concat: bool = True, dropout: float = 0.0
     ) -> None:
         super().__init__()
-        self.by_head, self.concat, self.scale = (heads, out_channels), concat, out_channels**-0.5
+        self.heads, self.concat, self.scale = heads, concat, out_channels**-0.5
         self.lin_query, self.lin_key, self.lin_value = (Linear(in_channels, heads * out_channels) for _ in range(3))
         self.lin_skip = Linear(in_channels, heads * out_channels if concat else out_channels)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
         edges = self.edges(x, edge_index)
-        queries = self.lin_query(edges.targets(x)).unflatten(1, self.by_head)
-        keys = edges.sources(x, through=self.lin_key).unflatten(1, self.by_head)
-        values = edges.sources(x, through=self.lin_value).unflatten(1, self.by_head)
-        alpha = edges.softmax(edges.dot_scores(queries, keys) * self.scale)  # [edges, heads]
+        own = edges.targets(x)
+        keys, values = edges.sources(x, through=self.lin_key), edges.sources(x, through=self.lin_value)
+        alpha = edges.softmax(edges.dot_scores(self.lin_query(own), keys, self.heads).mul_(self.scale))
         out = edges.weighted_sum(self.dropout(alpha), values)
-        return self.lin_skip(edges.targets(x)).add_(out.flatten(1) if self.concat else out.mean(1))
+        return self.lin_skip(own, onto=out if self.concat else out.unflatten(1, (self.heads, -1)).mean(1))

@@ -32,21 +32,21 @@ class _Attention(torch.autograd.Function):
         weights = dropout(alpha, p)
         ctx.save_for_backward(x, source, target, alpha, weights)
         ctx.sparsity, ctx.slope = sparsity, slope
-        return _flat(spmm_heads(sparsity, weights, x.unflatten(1, (source.size(1), -1))))
+        return side_by_side(spmm_heads(sparsity, weights, by_head(x, source.size(1))))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, source, target, alpha, weights = ctx.saved_tensors
-        sparsity, heads = ctx.sparsity, (source.size(1), -1)
+        sparsity, heads = ctx.sparsity, source.size(1)
         if torch.is_grad_enabled():  # The caller wants to differentiate this gradient.
             inputs = [tensor.view_as(tensor) for tensor in (x, source, target)]  # The scores may come from x.
             mask = (weights / alpha).nan_to_num()
             return *by_autograd(_edge_by_edge(sparsity, ctx.slope, mask, *inputs), inputs, grad), None, None, None
-        grad = grad.contiguous().unflatten(1, heads)
-        grad_x, grad_weights = spmm_heads_backward(sparsity, weights, x.unflatten(1, heads), grad)
+        grad = by_head(grad.contiguous(), heads)
+        grad_x, grad_weights = spmm_heads_backward(sparsity, weights, by_head(x, heads), grad)
         grad_log = grad_weights.mul_(weights)  # The gradient by log(alpha). This also applies the dropout mask.
         grad_scores = edge_softmax_backward(sparsity, source, target, ctx.slope, alpha, grad_log)
-        return _flat(grad_x), *grad_scores, None, None, None
+        return side_by_side(grad_x), *grad_scores, None, None, None
 
 
 def _edge_by_edge(sparsity: Sparsity, slope: float, mask: Tensor, x: Tensor, source: Tensor, target: Tensor) -> Tensor:
@@ -56,7 +56,12 @@ def _edge_by_edge(sparsity: Sparsity, slope: float, mask: Tensor, x: Tensor, sou
     return scatter(messages, row, dim_size=len(target))
 
 
-def _flat(heads: Tensor) -> Tensor:
+def by_head(x: Tensor, heads: int) -> Tensor:
+    """[N, H·C] -> [N, H, C]"""
+    return x.unflatten(1, (heads, -1))
+
+
+def side_by_side(heads: Tensor) -> Tensor:
     """[N, H, C] -> [N, H·C], but not as a view: autograd and callers may then add to it in place."""
     return heads.resize_(heads.size(0), heads.size(1) * heads.size(2))
 

@@ -18,7 +18,13 @@ _use_triton = False  # Off by default, because the kernels have never run on a G
 
 def not_compiled(function: Callable[P, R]) -> Callable[P, R]:
     """torch.compile leaves this function as it is, and compiles the code around its calls."""
-    return torch.compiler.disable(function)
+    shielded = torch.compiler.disable(function)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        return shielded(*args, **kwargs) if torch.compiler.is_compiling() else function(*args, **kwargs)
+
+    return call
 
 
 @contextmanager

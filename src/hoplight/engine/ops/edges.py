@@ -38,7 +38,7 @@ def edge_dots(sparsity: Sparsity, own: Tensor, other: Tensor) -> Tensor:
 
 
 @costly
-def additive_scores(sparsity: Sparsity, slope: float, own: Tensor, other: Tensor, vector: Tensor) -> Tensor:
+def additive_scores(sparsity: Sparsity, own: Tensor, other: Tensor, vector: Tensor, slope: float) -> Tensor:
     sums = (own[row].add_(other[col]) for _, row, col in _chunks(sparsity, own))
     return torch.cat([F.leaky_relu_(part, slope).mul_(vector).sum(-1) for part in sums])
 
@@ -52,6 +52,11 @@ def sloped_sums(sparsity: Sparsity, weights: Tensor, own: Tensor, other: Tensor,
         return torch.where(own[row] + other[col] > 0, weight, slope * weight)
 
     return _row_sums(sparsity, own, message)
+
+
+@kernel
+def take_rows(values: Tensor, order: Tensor) -> Tensor:
+    return values.index_select(0, order)
 
 
 @kernel

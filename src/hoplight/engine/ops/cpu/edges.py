@@ -34,7 +34,8 @@ def _edge_dots(shares: Any, ptr: Any, col: Any, own: Any, other: Any, out: Any) 
 
 
 def edge_dots(sparsity: Sparsity, own: Tensor, other: Tensor) -> Tensor:
-    _edge_dots(*_rows(sparsity), own, other, out := empty((len(sparsity.col), own.size(1)), own.dtype))
+    out = empty((len(sparsity.col), own.size(1)), own.dtype)
+    _edge_dots(*_rows(sparsity), own, other, out)
     return out
 
 
@@ -54,7 +55,7 @@ def _additive_scores(shares: Any, ptr: Any, col: Any, own: Any, other: Any, vect
                     out[e, h] = score
 
 
-def additive_scores(sparsity: Sparsity, slope: float, own: Tensor, other: Tensor, vector: Tensor) -> Tensor:
+def additive_scores(sparsity: Sparsity, own: Tensor, other: Tensor, vector: Tensor, slope: float) -> Tensor:
     out = empty((len(sparsity.col), own.size(1)), own.dtype)
     _additive_scores(*_rows(sparsity), own, other, vector, own.new_full((1,), slope), out)
     return out
@@ -75,7 +76,22 @@ def _sloped_sums(shares: Any, ptr: Any, col: Any, weights: Any, own: Any, other:
 
 
 def sloped_sums(sparsity: Sparsity, weights: Tensor, own: Tensor, other: Tensor, slope: float) -> Tensor:
-    _sloped_sums(*_rows(sparsity), weights, own, other, own.new_full((1,), slope), out := empty(own.shape, own.dtype))
+    out = empty(own.shape, own.dtype)
+    _sloped_sums(*_rows(sparsity), weights, own, other, own.new_full((1,), slope), out)
+    return out
+
+
+@parallel
+def _take_rows(values: Any, order: Any, out: Any) -> None:
+    for k in prange(len(order)):
+        fetch(ahead(values, order, k, 16), 1)
+        for h in range(values.shape[1]):
+            out[k, h] = values[order[k], h]
+
+
+def take_rows(values: Tensor, order: Tensor) -> Tensor:
+    """torch's own is slow on rows as short as these."""
+    _take_rows(values, order, out := empty((len(order), values.size(1)), values.dtype))
     return out
 
 
