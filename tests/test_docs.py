@@ -55,9 +55,11 @@ def test_new_layers_and_data_work_in_every_mode(monkeypatch):
     Path("friends.json").write_text(json.dumps(content))
     samples.npz()
     run_page("extending.md", monkeypatch)
-    assert len(list(Path("logs").glob("*/result.json"))) == 11
+    assert len(list(Path("logs").glob("*/result.json"))) == 12
     flags = ["--data=my_data.Friends", "--trainer.max_epochs=3", "--model.dropout=0", "--trainer.precision=64"]
-    for layer, mode in ("my_layer.MySAGE", "--data.fanout=[-1,-1,-1]"), ("my_max.MaxDifference", "--gpus=2"):
+    sampled, partitioned = "--data.fanout=[-1,-1,-1]", "--gpus=2"
+    modes = {"my_layer.MySAGE": sampled, "my_max.MaxDifference": sampled, "my_attention.AttendAndMax": partitioned}
+    for layer, mode in modes.items():
         one, other = (hoplight.train(flags, more, model=layer, trainer={"accelerator": "cpu"}) for more in ([], [mode]))
         assert other["metrics"] == pytest.approx(one["metrics"], rel=1e-6)
         assert hoplight.load(other["out"])(graph.x.double(), graph.edge_index).shape == torch.Size([60, 2])
