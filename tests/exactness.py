@@ -1,4 +1,4 @@
-"""Run under torchrun: checks that the ranks together give one rank's logits and gradients."""
+"""Run on several ranks: checks that the ranks together give one rank's logits and gradients."""
 
 import copy
 import itertools
@@ -65,9 +65,4 @@ def main():
         for ours, theirs in zip(step(task, data), whole, strict=True):
             assert (ours - theirs).norm() <= 1e-9 * theirs.norm(), (task.hparams["layer"], directed, owners)
         assert owners is not None or len(data.test_dataloader().batches[0].x) < 60
-    print(f"{len(expected)} cases agree")
     dist.destroy_process_group()
-
-
-if __name__ == "__main__":
-    main()

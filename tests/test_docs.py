@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 import samples
 import torch
 from conftest import ROOT
+from forked import train_on_ranks
 
 import hoplight
 from hoplight import cli
@@ -57,12 +59,14 @@ def test_new_layers_and_data_work_in_every_mode(monkeypatch):
     run_page("extending.md", monkeypatch)
     assert len(list(Path("logs").glob("*/result.json"))) == 12
     flags = ["--data=my_data.Friends", "--trainer.max_epochs=3", "--model.dropout=0", "--trainer.precision=64"]
-    sampled, partitioned = "--data.fanout=[-1,-1,-1]", "--gpus=2"
-    modes = {"my_layer.MySAGE": sampled, "my_max.MaxDifference": sampled, "my_attention.AttendAndMax": partitioned}
-    for layer, mode in modes.items():
-        one, other = (hoplight.train(flags, more, model=layer, trainer={"accelerator": "cpu"}) for more in ([], [mode]))
-        assert other["metrics"] == pytest.approx(one["metrics"], rel=1e-6)
-        assert hoplight.load(other["out"])(graph.x.double(), graph.edge_index).shape == torch.Size([60, 2])
+    for layer in "my_layer.MySAGE", "my_max.MaxDifference", "my_attention.AttendAndMax":
+        own = [*flags, f"--model={layer}", "--trainer.accelerator=cpu"]
+        one, sampled = (hoplight.train(own, more) for more in ([], ["--data.fanout=[-1,-1,-1]"]))
+        train_on_ranks(2, *own)
+        for other in sampled, json.loads(Path("many/result.json").read_text()):
+            assert other["metrics"] == pytest.approx(one["metrics"], rel=1e-6)
+        assert hoplight.load("many")(graph.x.double(), graph.edge_index).shape == torch.Size([60, 2])
+        shutil.rmtree("many")
 
 
 NOTEBOOK = """

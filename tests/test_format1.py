@@ -51,7 +51,7 @@ def test_a_table_and_a_study_go_on(expected):
     before = pd.read_csv("evaluation/runs.csv")
     samples.commands.evaluate([*expected["shared flags"], "--folds=2", "--seeds=2", "--out=evaluation"])
     after = pd.read_csv("evaluation/runs.csv")
-    pd.testing.assert_frame_equal(after.query("seed == 0").reset_index(drop=True), before)
+    pd.testing.assert_frame_equal(after.query("seed == 0").reset_index(drop=True)[before.columns], before)
     assert len(after) == len(before) + 2
     samples.commands.tune([*expected["shared flags"], "--trials=4", "--out=study"])
     assert sorted(path.name for path in Path("study/trials").glob("[0-9]")) == list("0123")

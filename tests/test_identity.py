@@ -200,12 +200,12 @@ def test_unequal_folds_count_by_their_items():
             "val": 0,
             "error": None,
         }
-        | {"parameters": 0, "seconds": 0}
+        | {"parameters": 0, "seconds": 0, "baseline": False}
         for model, row in zip("ab", scores, strict=True)
         for fold, score in enumerate(row)
     ]
     folds = [{"test": range(size), "train": range(200)} for size in sizes]
-    summary = summarise(pd.DataFrame(lines), {"d": folds}, {"d": METRICS["classes"]["acc"]})
+    summary = summarise(pd.DataFrame(lines), [], {"d": folds}, {"d": METRICS["classes"]["acc"]})
     assert summary["mean"].tolist() == pytest.approx(scores @ sizes / 100)
     share, differences = sizes / 100, scores[1] - scores[0]
     variance = share @ (differences - share @ differences) ** 2 / (1 - share @ share)

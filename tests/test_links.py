@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import samples
 import torch
+from forked import train_on_ranks
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import build, edge_set
@@ -288,7 +289,7 @@ def test_tables_searches_and_resuming_work():
     models = ["link-net", "common neighbours", "all pairs tied", "Adamic-Adar", "feature similarity"]
     assert pd.read_csv("table/summary.csv")["model"].tolist() == models
     assert "100 random non-edges" in Path("table/summary.md").read_text()
-    assert list(Path("table/npz/link-net/fold0-seed0").glob("events.*"))
+    assert list(Path("table/graph/link-net/fold0-seed0").glob("events.*"))
     assert train(config=samples.commands.tune([*flags, "--trials=2", *QUIET]))["level"] == "pair"
 
     flags = [*NPZ, "--model.schedule=null"]
@@ -300,12 +301,12 @@ def test_tables_searches_and_resuming_work():
 
 
 @pytest.mark.parametrize("flags", [[], ["--data.fanout=[-1,-1]", "--data.batch_size=31"]])
-def test_two_ranks_match_one(start, flags):
+def test_two_ranks_match_one(flags):
     from test_ranks import EXACT, assert_like_one_rank
 
     write_edges(*samples.communities().edge_index.tolist())
     flags = [*EDGES, *EXACT, *flags, "--model.input_dropout=0", "--trainer.max_epochs=2"]
-    assert start("train", *flags, "--gpus=2", "--out=many").communicate(timeout=300)[1] == ""
+    train_on_ranks(2, *flags)
     assert_like_one_rank(*flags)
 
 

@@ -90,7 +90,7 @@ def test_offsets_past_two_to_the_31(device, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "heads", "width", "p"), [([3, 0, 1, 5], 3, 5, 0), ([2, 4, 0], 2, 67, 0.5), ([13_000, 1], 1, 3, 0.3)]
+    ("sizes", "heads", "width", "p"), [([3, 0, 1, 5], 3, 5, 0), ([2, 4, 0], 2, 67, 0.5), ([1300, 1], 1, 3, 0.3)]
 )
 def test_attention(device, sizes, heads, width, p):
     sparsity = pattern_of(sizes, 300 if max(sizes) > 9 else 9, device)

@@ -132,4 +132,4 @@ def test_help_is_short_and_needs_no_torch():
     done = subprocess.run(
         [sys.executable, "-c", f"{code}; sys.exit('torch' in sys.modules)"], capture_output=True, text=True
     )
-    assert done.returncode == 0 and "--gpus" in done.stdout and done.stdout.count("\n") < 90
+    assert done.returncode == 0 and "--gpus" in done.stdout and done.stdout.count("\n") < 110

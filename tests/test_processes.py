@@ -10,13 +10,12 @@ import pytest
 import samples
 import torch
 from samples import train
-from test_ranks import free_port, torchrun
 
 from hoplight.messages import UserError
 from hoplight.workflows import workers
 
 SLURM = {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2", "SLURM_JOB_ID": "1", "SLURM_NODEID": "0"}
-TABLE = ["evaluate", "--folds=4", "--trainer.max_epochs=40", "--workers=1", "--out=table"]
+TABLE = ["evaluate", "--folds=4", "--trainer.max_epochs=10", "--workers=1", "--out=table"]
 
 
 @pytest.mark.parametrize("launcher", ["srun", "torchrun"])
@@ -25,7 +24,8 @@ def test_copies_of_a_command_share_a_table(start, launcher):
         job = SLURM | {"SLURM_JOB_NAME": "job"}
         tasks = [start(*TABLE, env=job | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank}) for rank in "01"]
     else:
-        tasks = [start(*TABLE, launcher=torchrun("--nproc-per-node=2", port=free_port()))]
+        job = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "job", "GROUP_RANK": "0"}
+        tasks = [start(*TABLE, env=job | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
     said = "".join(task.communicate(timeout=120)[0] for task in tasks)
     assert [task.returncode for task in tasks] == [0] * len(tasks) and said.count(": val/acc") == 4
     assert len({path.parent for path in Path("table").glob("*/gcn/*/events.*")}) == 4

@@ -1,17 +1,15 @@
 """Several ranks on the CPU, through the real command."""
 
 import json
-import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 
+import exactness
 import psutil
 import pytest
 import samples
 import torch
-from conftest import ROOT
+from forked import free_port, on_ranks, train_on_ranks
 
 import hoplight
 from hoplight.engine.partition import NODE_COST, partition
@@ -19,12 +17,6 @@ from hoplight.graph import Graph
 
 EXACT = ["--model.dropout=0", "--trainer.precision=64", "--trainer.accelerator=cpu"]
 NODES = ["--data=npz", "--data.path=graph.npz"]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def torchrun(*flags, port=None):
@@ -41,9 +33,7 @@ def assert_like_one_rank(*flags):
 
 @pytest.mark.parametrize("world", [2, 3])
 def test_partitions_are_exact(world):
-    command = [sys.executable, *torchrun(f"--nproc-per-node={world}"), ROOT / "tests/exactness.py"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=400)
-    assert done.stdout.count("cases agree") == world, done.stderr[-3000:]
+    on_ranks(world, exactness.main)
 
 
 def test_parts_have_equal_work():
@@ -97,7 +87,7 @@ def test_two_machines_one_dies_and_the_run_resumes_on_any_number(start):
     epochs = len(torch.load("many/checkpoints/last.ckpt", weights_only=True)["history"])
     samples.train(*flags, f"--trainer.max_epochs={epochs + 2}", out="many")
     flags.append(f"--trainer.max_epochs={epochs + 5}")
-    assert start("train", *flags, "--gpus=3", "--out=many").communicate(timeout=300)[1] == ""
+    train_on_ranks(3, *flags)
     assert_like_one_rank(*flags)
 
 
@@ -126,8 +116,8 @@ def test_slurm_tasks_are_the_ranks(start):
         f"{' '.join(NODES)} --task=custom.OwnHooks --model.class_weights=balanced --model.activation=elu",
     ],
 )
-def test_own_code_on_two_ranks_matches_one(start, flags):
+def test_own_code_on_two_ranks_matches_one(flags):
     samples.npz(train_mask=torch.arange(60) < 41, val_mask=torch.arange(60) == 41, test_mask=torch.arange(60) > 41)
     flags = [*EXACT, *flags.split(), "--trainer.max_epochs=2", "--trainer.use_distributed_sampler=false"]
-    assert start("train", *flags, "--trainer.devices=2", "--out=many").communicate(timeout=300)[1] == ""
+    train_on_ranks(2, *flags)
     assert_like_one_rank(*flags)
