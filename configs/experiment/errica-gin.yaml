@@ -1,4 +1,5 @@
-# One of the GINs that Errica et al. (2020) search over, trained for 100 epochs. Give --data, and their --data.splits.
+# One of the GINs that Errica et al. (2020) search over, trained for 100 epochs. Give --data.name, and their --data.splits.
+data: tu
 model: gin
 data.attributes: false
 data.batch_size: 128

@@ -1,4 +1,5 @@
 # The structure-blind baseline of Errica et al. (2020) for social graphs: a layer on each node, a sum, and an MLP.
+data: tu
 model: mlp
 data.attributes: false
 data.batch_size: 128
