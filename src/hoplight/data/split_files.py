@@ -103,13 +103,17 @@ def _json_fold(origin: str, fold: Any, items: int) -> Tensor:
     if parts[-1] is None:
         raise UserError(f'{origin} has no test items. Write a fold as {{"train": [0, 1], "val": [2], "test": [3]}}.')
     for stage, part in zip(STAGES, parts, strict=True):
-        if not (part is None or isinstance(part, list) and all(type(item) is int and item < 2**63 for item in part)):
+        if not (part is None or isinstance(part, list) and all(map(_is_whole, part))):
             raise UserError(f"{origin}: {stage} is not a list of whole numbers. Give the items' positions, from 0.")
-    stages = given_split(origin, items, *(None if part is None else torch.tensor(part).long() for part in parts))
+    stages = given_split(origin, items, *(None if part is None else torch.tensor([*map(int, part)]).long() for part in parts))
     if selections and (stages < 0).any():
         covered = int((stages >= 0).sum())
         raise UserError(f"{origin} lists {covered:,} items, and the data has {items:,}. Give this data set's splits.")
     return stages
+
+
+def _is_whole(number: Any) -> bool:
+    return type(number) in (int, float) and abs(number) < 2**63 and number == int(number)
 
 
 def _lower_case(fields: Any) -> dict[str, Any]:
