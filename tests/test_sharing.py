@@ -91,6 +91,12 @@ def test_a_network_that_ends_in_a_layer_gets_a_new_last_layer():
         train(*NODES, "--ckpt_path=first")
 
 
+def test_a_link_model_starts_a_node_classifier():
+    samples.npz()
+    train(*NODES, "--task=link", out="links")
+    assert train(*NODES, "--ckpt_path=links")["started_from"]["new"]
+
+
 def test_a_model_that_has_seen_the_test_labels_starts_no_run():
     train(out="first")
     with pytest.raises(UserError, match="has seen this run's test items"):

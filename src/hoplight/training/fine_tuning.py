@@ -113,7 +113,8 @@ def _shape(weight: nn.Parameter) -> Any:
 
 def _refuse_leak(checkpoint: dict[str, Any], data: GraphDataModule, path: str) -> None:
     then, now = checkpoint.get("hashes", {}), data.hashes()
-    same_data = then.get("data_hash") == now["data_hash"]
+    same_items = checkpoint["hyper_parameters"]["spec"]["level"] == data.dataset.level
+    same_data = same_items and then.get("data_hash") == now["data_hash"]
     if same_data and then["split_hash"] != now["split_hash"] and checkpoint["task"] in SUPERVISED:
         raise UserError(
             f"{path} learned the labels of this data on another split, so it has seen this run's test items. "
