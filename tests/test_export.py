@@ -79,7 +79,11 @@ def test_edges_are_cleaned_as_in_training(listed, directed, weighted):
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [(["--model=test_export.Branching"], r"depends on the values.*if x.sum\(\) > 0"), (["--task=link"], "decoder")],
+    [
+        (["--model=test_export.Branching"], r"depends on the values.*if x.sum\(\) > 0"),
+        (["--model=grand"], "such as data.graph"),
+        (["--task=link"], "decoder"),
+    ],
 )
 def test_what_cannot_be_exported_is_refused_with_the_cause(flags, cause):
     train("--data=npz", f"--data.path={samples.npz()}", *flags, out="run")

@@ -24,7 +24,10 @@ def split_in(file, **options):
     return {stage: items.tolist() for stage, items in data.split.items()}
 
 
-@pytest.mark.parametrize("content", [[FOLD], FOLD | {"val": [*map(float, FOLD["val"])]}, [ERRICA], {name.title(): part for name, part in FOLD.items()}])
+@pytest.mark.parametrize(
+    "content",
+    [[FOLD], FOLD | {"val": [*map(float, FOLD["val"])]}, [ERRICA], {name.title(): part for name, part in FOLD.items()}],
+)
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_json(content, encoding):
     Path("folds.json").write_text(json.dumps(content, indent=1), encoding)

@@ -83,7 +83,7 @@ def runs_of_row(name: str) -> list[str]:
 def _take_flags(schema: type[Own], args: list[str]) -> tuple[Own, dict[str, str]]:
     command = schema.__name__.lower()
     if not args or args[0].startswith("--"):
-        raise UserError(f"Name the run first: hoplight {command} RUN [OPTIONS].")
+        raise UserError(f"Name the run first: hoplight {command} RUN [OPTIONS]. RUN is its folder or a checkpoint.")
     own, flags = take(schema, [("pairs" if key == "data.pairs" else key, text) for key, text in parse_flags(args[1:])])
     for key, _ in flags:
         if key.partition(".")[0] != "data":

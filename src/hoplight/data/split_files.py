@@ -105,7 +105,9 @@ def _json_fold(origin: str, fold: Any, items: int) -> Tensor:
     for stage, part in zip(STAGES, parts, strict=True):
         if not (part is None or isinstance(part, list) and all(map(_is_whole, part))):
             raise UserError(f"{origin}: {stage} is not a list of whole numbers. Give the items' positions, from 0.")
-    stages = given_split(origin, items, *(None if part is None else torch.tensor([*map(int, part)]).long() for part in parts))
+    stages = given_split(
+        origin, items, *(None if part is None else torch.tensor([*map(int, part)]).long() for part in parts)
+    )
     if selections and (stages < 0).any():
         covered = int((stages >= 0).sum())
         raise UserError(f"{origin} lists {covered:,} items, and the data has {items:,}. Give this data set's splits.")

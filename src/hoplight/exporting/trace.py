@@ -46,6 +46,8 @@ def cause_of(error: BaseException) -> str:
         cause = "its code takes a path that depends on the values or the size of a tensor"
     elif "specialized" in text or "Constraints violated" in text:
         cause = "its code fixes the number of nodes, edges or graphs"
+    elif "Observed exception" in text and "AttributeError" in text:
+        cause = "it reads something that an exported model is not given, such as data.graph"
     else:
         cause = (text.strip() or repr(error)).splitlines()[0][:200].rstrip(".")
     frames = re.findall(r'File "([^"]+)", line (\d+), in \S+\n\s+(.+)', text)
