@@ -158,6 +158,16 @@ def test_large_dense_products(plus, in_place, monkeypatch):
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-3)
 
 
+def test_a_product_is_shared_only_while_its_factors_stay_the_same(monkeypatch):
+    computed, product = [], dense.product
+    monkeypatch.setattr(dense, "product", lambda *args: computed.append(1) or product(*args))
+    x, weight = torch.randn(20, 16), torch.randn(2, 16)
+    for change, count in (x.clone, 1), (x.clone, 1), (x.clone, 2), (x.neg_, 3), (weight.data.neg_, 4):
+        change()
+        torch.testing.assert_close(dense.shared_product(x, weight).add_(1), x @ weight.T + 1)
+        assert len(computed) == count
+
+
 @pytest.mark.parametrize("threads", [2, 5])
 def test_attention_is_the_same_on_any_number_of_threads(threads):
     sparsity, results = pattern_of([0, 3000, 2, 0, 1, 0], 50, "cpu"), []

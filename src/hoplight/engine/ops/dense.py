@@ -4,8 +4,12 @@ torch's own products use MKL, which leaves AVX-512 unused on AMD's processors. T
 ships, is up to twice as fast.
 """
 
+import weakref
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from hoplight.engine.ops import memory
 
@@ -51,3 +55,23 @@ def weight_gradient(grad: Tensor, x: Tensor, weight: Tensor) -> Tensor:
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _Kept(NamedTuple):
+    x: weakref.ref[Tensor]
+    version: int  # Writing into x raises this.
+    weight: Tensor  # a copy
+    out: Tensor
+
+
+_kept = WeakTensorKeyDictionary()  # by weight
+
+
+def shared_product(x: Tensor, weight: Tensor) -> Tensor:
+    """x Wᵀ. A validation and the next step have the same weights, so on the data's features it is computed once."""
+    kept = _kept.pop(weight, None)
+    if kept and kept.x() is x and kept.version == x._version and torch.equal(kept.weight, weight):
+        return kept.out
+    out = product(x, weight)
+    _kept[weight] = _Kept(weakref.ref(x), x._version, weight.detach().clone(), out.clone())
+    return out

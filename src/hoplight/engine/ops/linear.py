@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from hoplight.engine.ops import dense, memory
 from hoplight.engine.ops.sparse import Csr
 
+NARROWING = 8  # Only a product that is this much narrower than its input is cheaper to copy than to repeat.
 MANY_ROWS = 4096  # oneDNN prepares itself for each new number of rows, which a small batch does not repay.
 
 
@@ -42,7 +43,11 @@ class _Large(torch.autograd.Function):
         ctx.save_for_backward(x, weight)
         if onto is not None:
             ctx.mark_dirty(onto)
-        return dense.product(x, weight, plus, onto)
+        if x.requires_grad or x.is_inference() or x.size(1) < NARROWING * len(weight):
+            return dense.product(x, weight, plus, onto)
+        out = dense.shared_product(x, weight)
+        out = out if plus is None else out.add_(plus)
+        return out if onto is None else onto.add_(out)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
