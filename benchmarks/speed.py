@@ -12,7 +12,6 @@ from harness import HERE, HOPLIGHT, RESULTS, epoch_ends, last_json, measure, opt
 # The peer's allocator: hoplight's settings or, as "+keep", glibc keeping all freed memory.
 HUGE = {"THP_MEM_ALLOC_ENABLE": "1", "MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 KEEP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
-REPEATS = 3
 RATIO = "epoch / hoplight's"
 
 
@@ -37,19 +36,19 @@ DATA = {  # The first word of a work's name gives --data, and the path under --d
 }
 PYG = "--model=torch_geometric.nn."
 WORK = {
-    "arxiv GCN": Work("ogb", "gcn", 3, "csr+keep dgl dgl+keep"),
-    "arxiv SAGE": Work("ogb", "sage", 3, "csr+keep dgl dgl+keep"),
-    "arxiv GAT": Work("ogb", "gat", 3, "csr dgl dgl+keep"),
+    "arxiv GCN": Work("ogb", "gcn", 3, "csr+keep dgl"),
+    "arxiv SAGE": Work("ogb", "sage", 3, "csr+keep dgl"),
+    "arxiv GAT": Work("ogb", "gat", 3, "csr+keep dgl"),
     "arxiv GATv2": Work("ogb", "gatv2", 2, "edge_index+compile dgl"),
     "arxiv transformer": Work("ogb", "transformer", 2, "edge_index+compile dgl"),
-    "Photo GATv2": Work("photo", "gatv2", 8, "edge_index+keep edge_index+compile+keep dgl+keep"),
-    "Photo transformer": Work("photo", "transformer", 8, "edge_index+keep edge_index+compile+keep dgl+keep"),
+    "Photo GATv2": Work("photo", "gatv2", 8, "edge_index+compile+keep dgl+keep"),
+    "Photo transformer": Work("photo", "transformer", 8, "edge_index+compile+keep dgl+keep"),
     "Photo SAGE, 6 layers with layer norm and residuals": Work(
-        "photo-deep", "sage", 20, "csr csr+compile dgl", "--experiment=photo-sage"
+        "photo-deep", "sage", 20, "csr dgl", "--experiment=photo-sage"
     ),
-    "Cora GCN": Work("planetoid", "gcn", 60, "csr edge_index+compile dgl"),
-    "MUTAG GCN": Work("MUTAG", "gcn", 120, "edge_index csr edge_index+compile"),
-    "NCI1 GCN": Work("tu", "gcn", 8, "edge_index csr edge_index+compile"),
+    "Cora GCN": Work("planetoid", "gcn", 60, "edge_index+compile dgl"),
+    "MUTAG GCN": Work("MUTAG", "gcn", 120, "edge_index csr"),
+    "NCI1 GCN": Work("tu", "gcn", 8, "csr edge_index+compile"),
     "BACE GIN with bond features": Work(
         "molecules", "gine", 12, "edge_index edge_index+compile", "--model=gin --model.edge_features=true"
     ),
@@ -85,7 +84,7 @@ def run_peer(work, form, path, scratch):
 
 
 def compare(work, data, path, scratch, idle):
-    """Each form runs once. Then hoplight and the fastest form take turns until each has run REPEATS times."""
+    """Each form runs once. Then hoplight and the fastest form take turns."""
     runs, failed = {"hoplight": [run_ours(work, data, path, scratch)]}, []
     for form in work.forms.split():
         if not form.startswith("dgl") or find_spec("dgl"):
@@ -95,7 +94,7 @@ def compare(work, data, path, scratch, idle):
                 failed.append({"program": form, "failed": "out of memory" if "alloc" in str(error) else "an error"})
                 print(form, error, file=sys.stderr)
     fastest = min(list(runs)[1:], key=lambda form: runs[form][0]["epoch"])
-    for _ in range(REPEATS - 1):
+    for _ in range(1 if data == "arxiv" else 2):
         runs["hoplight"].append(run_ours(work, data, path, scratch))
         runs[fastest].append(run_peer(work, fastest, path, scratch))
     return [summarise(name, found, runs["hoplight"], idle) for name, found in runs.items()] + failed
