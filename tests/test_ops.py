@@ -168,6 +168,14 @@ def test_a_product_is_shared_only_while_its_factors_stay_the_same(monkeypatch):
         assert len(computed) == count
 
 
+def test_training_takes_no_product_from_inference_mode(monkeypatch):
+    monkeypatch.setattr("hoplight.engine.ops.memory.SMALLEST", 1)
+    x, layer = torch.randn(20, 16), torch.nn.Linear(16, 2)
+    with torch.inference_mode():
+        linear(x, layer.weight, layer.bias)
+    torch.testing.assert_close(linear(x, layer.weight, layer.bias), layer(x))
+
+
 @pytest.mark.parametrize("threads", [2, 5])
 def test_attention_is_the_same_on_any_number_of_threads(threads):
     sparsity, results = pattern_of([0, 3000, 2, 0, 1, 0], 50, "cpu"), []

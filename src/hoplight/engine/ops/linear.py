@@ -43,7 +43,8 @@ class _Large(torch.autograd.Function):
         ctx.save_for_backward(x, weight)
         if onto is not None:
             ctx.mark_dirty(onto)
-        if x.requires_grad or x.is_inference() or x.size(1) < NARROWING * len(weight):
+        for_inference = x.is_inference() or torch.is_inference_mode_enabled()  # Training cannot use such a tensor.
+        if x.requires_grad or for_inference or x.size(1) < NARROWING * len(weight):
             return dense.product(x, weight, plus, onto)
         out = dense.shared_product(x, weight)
         out = out if plus is None else out.add_(plus)
