@@ -1,17 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: train test gpu
+.PHONY: train test lint pytest gpu
 
 train: .venv/.core
 	$(BIN)/python src/train.py $(ARGS)
 
 test: .venv/.test
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+pytest: .venv/.test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 # To use the torch that a machine already has, give its interpreter: make gpu GPU_PYTHON=python3
