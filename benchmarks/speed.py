@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -84,7 +85,7 @@ def run_peer(work, form, path, scratch):
 
 
 def compare(work, data, path, scratch, idle):
-    """Each form runs once. Then hoplight and the fastest form take turns."""
+    """Each form runs once. Then hoplight and the fastest form run again."""
     runs, failed = {"hoplight": [run_ours(work, data, path, scratch)]}, []
     for form in work.forms.split():
         if not form.startswith("dgl") or find_spec("dgl"):
@@ -94,8 +95,8 @@ def compare(work, data, path, scratch, idle):
                 failed.append({"program": form, "failed": "out of memory" if "alloc" in str(error) else "an error"})
                 print(form, error, file=sys.stderr)
     fastest = min(list(runs)[1:], key=lambda form: runs[form][0]["epoch"])
-    for _ in range(1 if data == "arxiv" else 2):
-        runs["hoplight"].append(run_ours(work, data, path, scratch))
+    runs["hoplight"].append(run_ours(work, data, path, scratch))
+    with suppress(RuntimeError):  # A form that barely fits in memory may not do so again.
         runs[fastest].append(run_peer(work, fastest, path, scratch))
     return [summarise(name, found, runs["hoplight"], idle) for name, found in runs.items()] + failed
 
