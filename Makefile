@@ -1,14 +1,18 @@
 PYTHON ?= python3
+MARKS ?= not slow
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: train test lint pytest gpu
+.PHONY: train test test-all lint pytest gpu
 
 train: .venv/.core
 	$(BIN)/python src/train.py $(ARGS)
 
 test: .venv/.test
 	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+test-all:
+	$(MAKE) --no-print-directory test MARKS=
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -17,7 +21,7 @@ lint: .venv/.test
 	$(BIN)/mypy
 
 pytest: .venv/.test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m "$(MARKS)"
 
 # To use the torch that a machine already has, give its interpreter: make gpu GPU_PYTHON=python3
 GPU_PYTHON ?= $(BIN)/python

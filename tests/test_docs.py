@@ -82,6 +82,7 @@ hoplight.train(model=MySAGE, gpus=2, trainer={"accelerator": "cpu"})
 """
 
 
+@pytest.mark.slow
 def test_a_layer_without_a_file_is_compared_and_tuned():
     layer = re.search(r"# my_layer.py\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[1]
     done = subprocess.run([sys.executable, "-"], input=layer + NOTEBOOK, capture_output=True, text=True)

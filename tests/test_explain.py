@@ -106,6 +106,7 @@ def test_a_neighbourhood_predicts_as_the_whole_graph(model):
     assert (item["method"] == "attention") == (model == "gat")
 
 
+@pytest.mark.slow
 def test_molecules_of_every_class_are_explained(real):
     Path("some.csv").write_text("\n".join((real / "smiles/BBBP.csv").read_text().splitlines()[::3]))
     flags = ["--data=smiles", "--data.path=some.csv", "--model=gin", "--model.edge_features=true"]

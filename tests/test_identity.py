@@ -104,6 +104,7 @@ def test_code_that_was_edited_but_not_loaded_again_is_not_mistaken_for_the_edit(
     assert stale != fingerprint(importlib.reload(loaded).squash)
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_forks_own_files_is_noticed():
     shutil.copytree(ROOT / "src", "src", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(ROOT / "configs", "configs")

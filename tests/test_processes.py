@@ -19,6 +19,7 @@ TABLE = ["evaluate", "--folds=4", "--trainer.max_epochs=10", "--workers=1", "--o
 
 
 @pytest.mark.parametrize("launcher", ["srun", "torchrun"])
+@pytest.mark.slow
 def test_copies_of_a_command_share_a_table(start, launcher):
     if launcher == "srun":
         job = SLURM | {"SLURM_JOB_NAME": "job"}
@@ -57,6 +58,7 @@ def test_an_interactive_job_is_one_process(name, monkeypatch):
         ("evaluate --workers=2", signal.SIGINT, 130),
     ],
 )
+@pytest.mark.slow
 def test_children_end_with_their_parent(start, command, how, status):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would pass on SIG_IGN.
     process = start(*command.split(), "--trainer.max_epochs=100000", "--out=out")

@@ -40,6 +40,7 @@ def given_split(flip=False):
     samples.npz(y=y, train_mask=position < 30, val_mask=(position >= 30) & (position < 45), test_mask=position >= 45)
 
 
+@pytest.mark.slow
 def test_two_machines_fill_one_table_and_a_killed_one_loses_nothing(start):
     flags = ["--model=gcn,gin", "--folds=3", "--seeds=2", "--trainer.max_epochs=8", "--out=table"]
     doomed, other = start("evaluate", *flags, "--workers=1"), start("evaluate", *flags, "--workers=2", env=SECOND_TASK)
@@ -118,6 +119,7 @@ def test_a_search_never_sees_the_test_labels_and_resumes():
     assert rerun["metrics"]["val/acc"] == pytest.approx(max(value for _, value in studies[0][1]), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_bad_trials_are_pruned_or_fail_and_the_search_goes_on():
     given_split()
     Path("space.yaml").write_text("model.lr: [0.03, 0.0, 1.0e+30]\nmodel.hidden_channels: [[8, 8], 8]")

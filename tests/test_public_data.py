@@ -51,6 +51,7 @@ REAL = {
 
 
 @pytest.mark.parametrize("flags", REAL)
+@pytest.mark.slow
 def test_public_data_trains(real, flags, capsys):
     words = [real / word if "/" in word else word for word in flags.split()]
     result = samples.train(
@@ -59,6 +60,7 @@ def test_public_data_trains(real, flags, capsys):
     assert REAL[flags] in capsys.readouterr().out and result["metrics"]["test/loss"] > 0
 
 
+@pytest.mark.slow
 def test_cora_reaches_its_accuracy(real):
     options = {"data": "cora", "data.path": real / "planetoid", "trainer.max_epochs": 200, "trainer.logger": False}
     assert (

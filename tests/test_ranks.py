@@ -43,6 +43,7 @@ def test_parts_have_equal_work():
     assert work.max() / work.sum() < 0.53
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one_on_graphs_even_with_an_empty_share(start):
     flags = [*EXACT, "--model.norm=batch", "--data.batch_size=149", "--trainer.max_epochs=4"]
     out, err = start("train", *flags, "--gpus=2", "--out=many").communicate(timeout=300)
@@ -51,6 +52,7 @@ def test_two_ranks_match_one_on_graphs_even_with_an_empty_share(start):
 
 
 @pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine without a GPU")
+@pytest.mark.slow
 def test_python_starts_ranks_on_the_cpu_that_share_seed_nodes(capfd):
     samples.npz(train_mask=torch.arange(60) < 40, val_mask=torch.arange(60) == 40, test_mask=torch.arange(60) > 40)
     flags = [
@@ -66,6 +68,7 @@ def test_python_starts_ranks_on_the_cpu_that_share_seed_nodes(capfd):
     assert_like_one_rank(*flags)
 
 
+@pytest.mark.slow
 def test_two_machines_one_dies_and_the_run_resumes_on_any_number(start):
     samples.npz()
     flags, port = [*NODES, *EXACT, "--model.schedule=null"], free_port()  # Its length changes below.
@@ -91,6 +94,7 @@ def test_two_machines_one_dies_and_the_run_resumes_on_any_number(start):
     assert_like_one_rank(*flags)
 
 
+@pytest.mark.slow
 def test_slurm_tasks_are_the_ranks(start):
     samples.npz()
     job = {

@@ -66,6 +66,7 @@ def test_a_crashed_run_ends_as_an_unbroken_one(flags, monkeypatch):
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143)])
+@pytest.mark.slow
 def test_a_killed_run_ends_as_an_unbroken_one(start, how, status):
     process = start("train", "--trainer.max_epochs=100000", "--out=broken")
     while not Path("broken/checkpoints/last.ckpt").exists() and process.poll() is None:
